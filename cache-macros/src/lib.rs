@@ -1,0 +1,1 @@
+//! The `#[cached]` attribute. Depend on `cache-runtime`, which re-exports it.

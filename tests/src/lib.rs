@@ -1,0 +1,1 @@
+//! The harness of the black-box suites: real servers, a faulty proxy and child processes.
