@@ -1,0 +1,3 @@
+//! What a fleet shares.
+
+pub(crate) mod rate;
