@@ -253,6 +253,15 @@ impl Endpoint {
     }
 }
 
+impl Address {
+    /// The address that the server here gave as `host` and `port`. No host means its own.
+    pub(crate) fn neighbour(&self, host: &str, port: u16) -> Option<Self> {
+        let Self::Tcp { host: own, .. } = self else { return None };
+        let host = if matches!(host, "" | "?") { own } else { host.trim_matches(['[', ']']) };
+        Some(Self::Tcp { host: host.into(), port })
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

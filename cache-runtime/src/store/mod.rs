@@ -1,3 +1,4 @@
 //! What a fleet shares.
 
 pub(crate) mod rate;
+pub(crate) mod redis;

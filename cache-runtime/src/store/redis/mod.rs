@@ -1,0 +1,3 @@
+//! The store on Redis.
+
+pub(crate) mod link;
