@@ -1,0 +1,277 @@
+//! A TCP proxy that misbehaves on demand.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use cache_runtime::Config;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::{Redis, patient_config};
+
+const CHUNK: usize = 16 << 10;
+
+/// Which connections a fault strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    /// Every connection.
+    All,
+    /// Those that have sent `SUBSCRIBE`.
+    Subscriptions,
+    /// Those that have sent `TIME`.
+    Heartbeats,
+    /// Those that have sent a read or a script, and neither of the above.
+    Data,
+}
+
+/// Stands between the cache and one server, on a thread of its own.
+pub struct Proxy {
+    port: u16,
+    shared: Arc<Shared>,
+    runtime: Option<Runtime>,
+}
+
+struct Shared {
+    rules: watch::Sender<Rules>,
+    connections: Mutex<Vec<Arc<watch::Sender<Connection>>>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Rules {
+    upstream: u16,
+    delay: Duration,
+    bytes_per_second: Option<u32>,
+    held: Option<Traffic>,
+    partitioned: Option<Traffic>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Connection {
+    /// Unknown until it has sent a telling command.
+    kind: Option<Traffic>,
+    silenced: bool,
+    closed: bool,
+    holding: bool,
+}
+
+impl Connection {
+    fn is(self, traffic: Option<Traffic>) -> bool {
+        traffic.is_some_and(|traffic| traffic == Traffic::All || self.kind == Some(traffic))
+    }
+
+    fn learn_kind(&mut self, request: &[u8]) {
+        let text = String::from_utf8_lossy(&request[..request.len().min(64)]);
+        self.kind = self.kind.or(match text.lines().nth(2) {
+            Some("SUBSCRIBE") => Some(Traffic::Subscriptions),
+            Some("TIME") => Some(Traffic::Heartbeats),
+            Some("AUTH" | "SELECT" | "INFO") | None => None,
+            Some(_) => Some(Traffic::Data),
+        });
+    }
+}
+
+impl Proxy {
+    /// Starts a proxy that passes everything on.
+    #[must_use]
+    pub fn start(redis: &Redis) -> Self {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port");
+        listener.set_nonblocking(true).expect("a socket option");
+        let port = listener.local_addr().expect("a bound socket").port();
+        let rules = watch::Sender::new(Rules { upstream: redis.port(), ..Rules::default() });
+        let shared = Arc::new(Shared { rules, connections: Mutex::default() });
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.expect("a tokio runtime");
+        runtime.spawn(accept(listener, shared.clone()));
+        Self { port, shared, runtime: Some(runtime) }
+    }
+
+    /// `127.0.0.1:PORT`, as log lines and errors show it.
+    #[must_use]
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// `redis://127.0.0.1:PORT`.
+    #[must_use]
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    /// [`patient_config`] for the server behind this proxy.
+    #[must_use]
+    pub fn config(&self) -> Config {
+        patient_config(self.url())
+    }
+
+    /// Delays all bytes by this much in each direction.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.rules.send_modify(|rules| rules.delay = delay);
+    }
+
+    /// Limits each direction of each connection.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        self.shared.rules.send_modify(|rules| rules.bytes_per_second = Some(bytes_per_second));
+    }
+
+    /// Keeps what the server sends until [`Self::heal`]. Requests still arrive.
+    pub fn hold_replies(&self, traffic: Traffic) {
+        self.shared.rules.send_modify(|rules| rules.held = Some(traffic));
+    }
+
+    /// Whether a reply is being held.
+    #[must_use]
+    pub fn is_holding(&self) -> bool {
+        self.shared.connections().iter().any(|connection| connection.borrow().holding)
+    }
+
+    /// Closes the open connections. New ones work.
+    pub fn close(&self, traffic: Traffic) {
+        self.change(traffic, |connection| connection.closed = true);
+    }
+
+    /// Drops all that the open connections carry, for good and without a sign. New ones work.
+    pub fn silence(&self, traffic: Traffic) {
+        self.change(traffic, |connection| connection.silenced = true);
+    }
+
+    /// Silences the open connections, and also new ones until [`Self::heal`].
+    pub fn partition(&self, traffic: Traffic) {
+        self.shared.rules.send_modify(|rules| rules.partitioned = Some(traffic));
+        self.silence(traffic);
+    }
+
+    /// Sends new connections to another server, as a changed DNS record would.
+    pub fn redirect(&self, redis: &Redis) {
+        self.shared.rules.send_modify(|rules| rules.upstream = redis.port());
+    }
+
+    /// Releases held replies, and ends any delay, throttle and partition.
+    pub fn heal(&self) {
+        self.shared
+            .rules
+            .send_modify(|it| *it = Rules { upstream: it.upstream, ..Rules::default() });
+    }
+
+    /// How many connections are open.
+    #[must_use]
+    pub fn connections(&self, traffic: Traffic) -> usize {
+        self.shared.connections().iter().filter(|it| it.borrow().is(Some(traffic))).count()
+    }
+
+    fn change(&self, traffic: Traffic, change: impl Fn(&mut Connection)) {
+        for connection in self.shared.connections().iter() {
+            if connection.borrow().is(Some(traffic)) {
+                connection.send_modify(&change);
+            }
+        }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Shared {
+    fn connections(&self) -> MutexGuard<'_, Vec<Arc<watch::Sender<Connection>>>> {
+        self.connections.lock().expect("no panic under the lock")
+    }
+}
+
+async fn accept(listener: std::net::TcpListener, shared: Arc<Shared>) {
+    let listener = TcpListener::from_std(listener).expect("a listening socket");
+    while let Ok((client, _)) = listener.accept().await {
+        tokio::spawn(serve(client, shared.clone()));
+    }
+}
+
+async fn serve(client: TcpStream, shared: Arc<Shared>) -> std::io::Result<()> {
+    let upstream = shared.rules.borrow().upstream;
+    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let connection = Arc::new(watch::Sender::new(Connection::default()));
+    shared.connections().push(connection.clone());
+    let (from_client, to_client) = client.into_split();
+    let (from_server, to_server) = server.into_split();
+    let pipe = |direction| Pipe { direction, rules: &shared.rules, connection: &connection };
+    let mut changes = connection.subscribe();
+    tokio::select! {
+        () = pipe(Direction::Requests).carry(from_client, to_server) => {}
+        () = pipe(Direction::Replies).carry(from_server, to_client) => {}
+        _ = changes.wait_for(|connection| connection.closed) => {}
+    }
+    shared.connections().retain(|other| !Arc::ptr_eq(other, &connection));
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Requests,
+    Replies,
+}
+
+/// One direction of one connection.
+struct Pipe<'a> {
+    direction: Direction,
+    rules: &'a watch::Sender<Rules>,
+    connection: &'a watch::Sender<Connection>,
+}
+
+impl Pipe<'_> {
+    async fn carry(self, mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
+        let (queue, mut queued) = mpsc::channel(1024);
+        let pipe = &self;
+        let read = async move {
+            let mut buffer = vec![0; CHUNK];
+            while let Ok(count @ 1..) = from.read(&mut buffer).await {
+                let rules = *pipe.rules.borrow();
+                pipe.connection.send_modify(|connection| {
+                    if pipe.direction == Direction::Requests && connection.kind.is_none() {
+                        connection.learn_kind(&buffer[..count]);
+                    }
+                    connection.silenced |= connection.is(rules.partitioned);
+                });
+                let _ = queue.send((Instant::now() + rules.delay, buffer[..count].to_vec())).await;
+            }
+        };
+        let write = async move {
+            while let Some((due, bytes)) = queued.recv().await {
+                pipe.wait_for_turn(due, bytes.len()).await;
+                let Connection { silenced, closed, .. } = *pipe.connection.borrow();
+                if !silenced && !closed && to.write_all(&bytes).await.is_err() {
+                    break;
+                }
+            }
+            if pipe.direction == Direction::Replies && pipe.connection.borrow().silenced {
+                // Not even the server's close gets through.
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::join!(read, write);
+    }
+
+    async fn wait_for_turn(&self, due: Instant, length: usize) {
+        if due > Instant::now() {
+            sleep_until(due).await;
+        }
+        let rules = *self.rules.borrow();
+        if let Some(rate) = rules.bytes_per_second {
+            sleep(Duration::from_secs(length as u64) / rate).await;
+        }
+        let connection = *self.connection.borrow();
+        if self.direction == Direction::Replies && connection.is(rules.held) {
+            self.connection.send_modify(|connection| connection.holding = true);
+            let _ = self.rules.subscribe().wait_for(|rules| !connection.is(rules.held)).await;
+            self.connection.send_modify(|connection| connection.holding = false);
+        }
+    }
+}
