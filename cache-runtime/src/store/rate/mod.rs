@@ -4,12 +4,14 @@
 //! drains by itself. So a bucket is one number, the time at which it will be empty.
 
 mod memory;
+mod redis;
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::memory::{Buckets, MemoryRates};
+pub(crate) use self::redis::RedisRates;
 use crate::RedisFault;
 
 /// A process that has not attended for this long has left the fleet.
