@@ -2,13 +2,42 @@
 
 mod clock;
 mod config;
+mod display;
+mod envelope;
 mod error;
+mod function;
 mod guard;
+mod health;
 mod keeper;
+mod key;
+mod load;
+mod local;
+mod payload;
+mod runtime;
+mod stats;
 mod store;
+mod tasks;
+#[cfg(feature = "test-util")]
+pub mod testing;
+mod transaction;
 
 pub use config::{
     Config, FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RedisTarget, RefreshConfig,
 };
 pub use error::{Error, RedisFault};
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
+pub use health::{Health, RedisState};
+pub use load::Peeked;
+pub use runtime::{EnterGuard, Runtime, init, runtime};
+pub use stats::{FunctionStats, Stats};
+pub use transaction::transaction;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..proptest::test_runner::Config::default()
+    }
+}

@@ -1,3 +1,8 @@
 //! The store on Redis.
 
+mod entries;
+pub(crate) mod layout;
 pub(crate) mod link;
+mod message;
+
+pub(crate) use self::entries::RedisEntries;

@@ -1,0 +1,110 @@
+//! The process's cached functions, and their names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use once_cell::sync::Lazy;
+
+use super::{Function, Registration, Spec};
+use crate::error::{Error, nearest};
+
+/// A function with the name that it has in Redis, configuration and metrics.
+pub(crate) struct Named {
+    pub(crate) function: &'static Function,
+    /// Unique in the process.
+    pub(crate) name: Arc<str>,
+}
+
+struct Registry {
+    functions: Vec<Named>,
+    indices: foldhash::HashMap<Arc<str>, usize>,
+    clash: Option<Error>,
+}
+
+static REGISTRY: Lazy<Registry> = Lazy::new(|| {
+    let mut namesakes: HashMap<String, Vec<&'static Function>> = HashMap::new();
+    for Registration(function) in inventory::iter::<Registration> {
+        let name = function.spec.name.map_or_else(|| path(&function.spec), str::to_owned);
+        namesakes.entry(name).or_default().push(function);
+    }
+
+    let mut functions = Vec::new();
+    let mut clash = None;
+    for (name, group) in namesakes {
+        if let [function] = group[..] {
+            functions.push(Named { function, name: name.into() });
+            continue;
+        }
+        // Equal paths are told apart by their place in the source. The ordinal is the last resort
+        // of a process that never calls `init`: it can differ between builds, so `init` fails.
+        let places: Vec<_> = group.iter().map(|function| place(&function.spec)).collect();
+        for (ordinal, (&function, place)) in group.iter().zip(&places).enumerate() {
+            let mut unique = format!("{name}@{place}");
+            if function.spec.name.is_some() || places[..ordinal].contains(place) {
+                let matches = group.iter().map(|function| path(&function.spec)).collect();
+                clash = Some(Error::AmbiguousFunction { name: name.clone(), matches });
+                unique = format!("{unique}#{ordinal}");
+            }
+            functions.push(Named { function, name: unique.into() });
+        }
+    }
+
+    functions.sort_by(|a, b| a.name.cmp(&b.name));
+    for (index, named) in functions.iter().enumerate() {
+        named.function.index.store(index, Ordering::Relaxed);
+    }
+    let indices = functions.iter().map(|named| named.name.clone()).zip(0..).collect();
+    Registry { functions, indices, clash }
+});
+
+fn path(spec: &Spec) -> String {
+    let marker = (spec.marker)().replace("::{{closure}}", "");
+    let path = marker.rsplit_once("::").map_or(&*marker, |(path, _)| path);
+    match spec.entry.and_then(|(entry, name)| Some((path.strip_suffix(entry)?, name))) {
+        Some((parent, name)) => format!("{parent}{name}"),
+        None => path.to_owned(),
+    }
+}
+
+fn place(spec: &Spec) -> String {
+    let (_, line, column) = spec.location;
+    format!("{line}:{column}")
+}
+
+/// Every cached function, in the order of their indices.
+pub(crate) fn all() -> &'static [Named] {
+    &REGISTRY.functions
+}
+
+/// Fails if two functions have one name.
+pub(crate) fn check_names() -> Result<(), Error> {
+    REGISTRY.clash.clone().map_or(Ok(()), Err)
+}
+
+/// The index of the function with exactly this name.
+pub(crate) fn index_of(name: &str) -> Option<usize> {
+    REGISTRY.indices.get(name).copied()
+}
+
+/// The index of the function that a user means by `name`: its name, or the end of only its path.
+pub(crate) fn resolve(name: &str) -> Result<usize, Error> {
+    if let Some(index) = index_of(name) {
+        return Ok(index);
+    }
+    let ending = format!("::{name}");
+    let matches: Vec<_> = all().iter().filter(|named| named.name.ends_with(&ending)).collect();
+    match matches[..] {
+        [named] => Ok(named.function.index()),
+        [] => {
+            let whole = all().iter().map(|named| &*named.name);
+            let short = whole.clone().filter_map(|name| name.rsplit("::").next());
+            let nearest = nearest(name, whole.chain(short)).map(str::to_owned);
+            Err(Error::UnknownFunction { name: name.to_owned(), nearest })
+        }
+        _ => Err(Error::AmbiguousFunction {
+            name: name.to_owned(),
+            matches: matches.iter().map(|named| named.name.to_string()).collect(),
+        }),
+    }
+}

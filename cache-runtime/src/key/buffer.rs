@@ -1,0 +1,204 @@
+//! Writes tokens as words, on the stack.
+//!
+//! Only whole words are stored: the hash that follows loads words, and a load that spans several
+//! narrower stores has to wait for them all to retire.
+
+use arrayvec::ArrayVec;
+use serde::Serialize;
+
+use super::token::{Token, Tokens};
+use super::word::{LENGTH_BITS, Label, Mark, SHORT, TAG_BITS, Tag, halves};
+use super::{Exposure, KeyError, MAX_WORDS, encoder};
+
+/// How much of an over-long key stays readable: whole tokens, then the start of a string.
+const PREFIX_WORDS: usize = 8;
+const PREFIX_BYTES: usize = 44;
+
+/// Room for one key.
+pub(crate) struct KeyBuffer {
+    words: ArrayVec<u64, MAX_WORDS>,
+    overflow: Vec<u64>,
+}
+
+impl KeyBuffer {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { words: ArrayVec::new(), overflow: Vec::new() }
+    }
+
+    /// The words of the key. Allocates only to sort a map or a set, and for an over-long key.
+    #[inline]
+    pub(crate) fn encode(
+        &mut self,
+        parts: &(impl Serialize + ?Sized),
+        exposure: Exposure,
+    ) -> Result<&[u64], KeyError> {
+        self.words.clear();
+        self.overflow.clear();
+        encoder::write_parts(self, parts)?;
+        if exposure == Exposure::Secret || !self.overflow.is_empty() {
+            self.condense(exposure);
+        }
+        Ok(&self.words)
+    }
+
+    pub(super) fn into_words(self) -> Vec<u64> {
+        [&self.words[..], &self.overflow].concat()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, word: u64) {
+        if self.words.try_push(word).is_err() {
+            self.spill(word);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn spill(&mut self, word: u64) {
+        self.overflow.push(word);
+    }
+
+    #[inline]
+    pub(super) fn mark(&mut self, mark: Mark) {
+        self.push(Tag::Mark.with(mark as u64));
+    }
+
+    /// An integer takes the shortest form that holds it, whatever its type.
+    #[inline]
+    pub(super) fn signed(&mut self, value: i64) {
+        if value << TAG_BITS >> TAG_BITS == value {
+            self.push(Tag::Small.with(value.cast_unsigned()));
+        } else {
+            self.push(Tag::Wide.with((value >> 63).cast_unsigned()));
+            self.push(value.cast_unsigned());
+        }
+    }
+
+    #[inline]
+    pub(super) fn unsigned(&mut self, value: u64) {
+        if value >> (63 - TAG_BITS) == 0 {
+            self.push(Tag::Small.with(value));
+        } else {
+            self.push(Tag::Wide.with(0));
+            self.push(value);
+        }
+    }
+
+    #[inline]
+    pub(super) fn signed_128(&mut self, value: i128) {
+        let [low, high] = halves(value.cast_unsigned());
+        if let Ok(narrow) = i64::try_from(value) {
+            self.signed(narrow);
+        } else if value << TAG_BITS >> TAG_BITS == value {
+            self.push(Tag::Wide.with(high));
+            self.push(low);
+        } else {
+            self.huge(value < 0, value.cast_unsigned());
+        }
+    }
+
+    #[inline]
+    pub(super) fn unsigned_128(&mut self, value: u128) {
+        match i128::try_from(value) {
+            Ok(value) => self.signed_128(value),
+            Err(_) => self.huge(false, value),
+        }
+    }
+
+    #[inline]
+    fn huge(&mut self, negative: bool, bits: u128) {
+        let [low, high] = halves(bits);
+        self.push(Tag::Huge.with(negative.into()));
+        self.push(low);
+        self.push(high);
+    }
+
+    /// Every NaN is one key; `0.0` and `-0.0` are two.
+    #[inline]
+    pub(super) fn float(&mut self, value: f64) {
+        const QUIET_NAN: u64 = 0x7ff8 << 48;
+        self.push(Tag::Float.with(0));
+        self.push(if value.is_nan() { QUIET_NAN } else { value.to_bits() });
+    }
+
+    #[expect(clippy::inline_always, reason = "a field's name must fold into constant words")]
+    #[inline(always)]
+    pub(super) fn string(&mut self, label: Label, bytes: &[u8]) {
+        let length = bytes.len() as u64;
+        let (Some((first, mut rest)), Some(last)) = (bytes.split_first_chunk(), bytes.last_chunk())
+        else {
+            return self.push(label as u64 | length << TAG_BITS | pack_short(bytes) << 8);
+        };
+        if length >> LENGTH_BITS != 0 {
+            self.announce_length(length);
+        }
+        self.push(label.long_header(length, u32::from_le_bytes(*first)));
+        while let Some((word, more @ [_, ..])) = rest.split_first_chunk() {
+            self.push(u64::from_le_bytes(*word));
+            rest = more;
+        }
+        self.push(u64::from_le_bytes(*last));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn announce_length(&mut self, length: u64) {
+        self.push(Tag::Length.with(length >> LENGTH_BITS));
+    }
+
+    /// Replaces the words by their digest, after a prefix if they may be read.
+    #[cold]
+    #[inline(never)]
+    fn condense(&mut self, exposure: Exposure) {
+        let digest = self.digest();
+        let words = self.words.take();
+        if exposure == Exposure::Readable {
+            let whole = [&words[..], &self.overflow].concat();
+            self.keep_prefix(&whole);
+        }
+        let mut digest = digest.as_bytes().as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        self.words.extend(digest.next().map(|first| Tag::Digest.with(first)));
+        self.words.extend(digest);
+    }
+
+    fn digest(&self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        for words in std::iter::once(&self.words[..]).chain(self.overflow.chunks(MAX_WORDS)) {
+            let bytes: ArrayVec<[u8; 8], MAX_WORDS> =
+                words.iter().map(|word| word.to_le_bytes()).collect();
+            hasher.update(bytes.as_flattened());
+        }
+        hasher.finalize()
+    }
+
+    fn keep_prefix(&mut self, whole: &[u64]) {
+        let mut tokens = Tokens::new(whole);
+        while let Some(token) = tokens.next() {
+            let end = whole.len() - tokens.rest().len();
+            if end > PREFIX_WORDS {
+                if let Token::String(label, bytes) = token {
+                    self.string(label, &bytes[..bytes.len().min(PREFIX_BYTES)]);
+                }
+                return;
+            }
+            self.words.extend(whole[self.words.len()..end].iter().copied());
+        }
+    }
+}
+
+/// Up to [`SHORT`] bytes as a little-endian number, from loads that may overlap.
+#[inline]
+fn pack_short(bytes: &[u8]) -> u64 {
+    let length = bytes.len();
+    debug_assert!(length <= SHORT);
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u64::from(u32::from_le_bytes(*first))
+            | u64::from(u32::from_le_bytes(*last)) << (8 * (length - 4))
+    } else if length == 0 {
+        0
+    } else {
+        let placed = |index: usize| u64::from(bytes[index]) << (8 * index);
+        placed(0) | placed(length / 2) | placed(length - 1)
+    }
+}

@@ -1,0 +1,131 @@
+//! Keys: what `Serialize` writes for a call's parts, as a canonical sequence of words.
+//!
+//! A hit hashes and compares the words. The text that names a key in Redis is rendered from them,
+//! off the hit path.
+
+mod buffer;
+mod collection;
+mod encoder;
+#[cfg(test)]
+mod tests;
+mod text;
+mod token;
+mod uuid;
+mod word;
+
+use std::fmt;
+
+use serde::Serialize;
+use smallvec::SmallVec;
+
+pub(crate) use buffer::KeyBuffer;
+use token::{Token, Tokens};
+use word::Mark;
+
+/// A longer key is cut to a prefix and a digest.
+const MAX_WORDS: usize = 32;
+
+/// What tells one call of a function from another, or one tag from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key(SmallVec<[u64; 2]>);
+
+/// Whether a key's parts may be seen outside the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// The parts can be read in Redis.
+    Readable,
+    /// Only a digest of the parts is kept.
+    Secret,
+}
+
+/// A part's `Serialize` failed. Its message is dropped, since it may quote the part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a key or tag could not be serialized")]
+pub struct KeyError;
+
+impl serde::ser::Error for KeyError {
+    fn custom<T: fmt::Display>(_message: T) -> Self {
+        Self
+    }
+}
+
+impl From<KeyError> for crate::Error {
+    fn from(_: KeyError) -> Self {
+        Self::UnserializableKey
+    }
+}
+
+impl Key {
+    /// The key for a tuple of parts. Anything but a tuple is one part.
+    ///
+    /// # Errors
+    /// When a part's `Serialize` fails.
+    pub fn new(parts: &(impl Serialize + ?Sized), exposure: Exposure) -> Result<Self, KeyError> {
+        KeyBuffer::new().encode(parts, exposure).map(Self::from_words)
+    }
+
+    /// The key for a tag. `"x"` and `("x",)` are the same tag.
+    ///
+    /// # Errors
+    /// When the tag's `Serialize` fails.
+    pub fn tag(tag: &(impl Serialize + ?Sized)) -> Result<Self, KeyError> {
+        Self::new(tag, Exposure::Readable)
+    }
+
+    pub(crate) fn from_words(words: &[u64]) -> Self {
+        Self(SmallVec::from_slice(words))
+    }
+
+    #[inline]
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    /// Appends text that no other key has, without braces, whitespace or control characters.
+    pub(crate) fn write_text(&self, out: &mut String) {
+        text::write(&self.0, out);
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let mut text = String::new();
+        self.write_text(&mut text);
+        text
+    }
+
+    pub(crate) fn write_wire(&self, out: &mut Vec<u8>) {
+        out.extend(self.0.iter().flat_map(|word| word.to_le_bytes()));
+    }
+
+    pub(crate) fn from_wire(bytes: &[u8]) -> Option<Self> {
+        let (words, rest) = bytes.as_chunks();
+        (rest.is_empty() && words.len() <= MAX_WORDS)
+            .then(|| Self(words.iter().copied().map(u64::from_le_bytes).collect()))
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Key").finish_non_exhaustive()
+    }
+}
+
+/// The length of a tuple; 0 for `()`, and 1 for anything else.
+pub(crate) fn count_parts(parts: &(impl Serialize + ?Sized)) -> Result<usize, KeyError> {
+    let mut buffer = KeyBuffer::new();
+    encoder::write_parts(&mut buffer, parts)?;
+    Ok(count_values(&buffer.into_words()))
+}
+
+fn count_values(words: &[u64]) -> usize {
+    let mut depth = 0_usize;
+    let ends_a_part = |token: &Token| {
+        match token {
+            Token::Mark(Mark::List | Mark::Map) => depth += 1,
+            Token::Mark(Mark::End) => depth -= 1,
+            Token::Mark(Mark::Some) | Token::String(word::Label::Variant, _) => return false,
+            _ => {}
+        }
+        depth == 0
+    };
+    Tokens::new(words).filter(ends_a_part).count()
+}

@@ -1,0 +1,109 @@
+//! Which runtime a call belongs to, and whether it is inside a transaction.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use once_cell::sync::OnceCell;
+
+use super::{Deferred, Engine};
+use crate::error::Error;
+
+static INITIALIZED: OnceCell<Arc<Engine>> = OnceCell::new();
+static BEFORE_INIT: OnceCell<Arc<Engine>> = OnceCell::new();
+
+thread_local! {
+    static SCOPE: RefCell<Scope> = const { RefCell::new(Scope { engine: None, transaction: None }) };
+}
+
+/// What a future or a thread has in place of the process's defaults.
+#[derive(Clone, Default)]
+pub(crate) struct Scope {
+    pub(crate) engine: Option<Arc<Engine>>,
+    pub(crate) transaction: Option<Arc<Deferred>>,
+}
+
+impl Scope {
+    pub(crate) fn on(engine: Arc<Engine>) -> Self {
+        Self { engine: Some(engine), transaction: None }
+    }
+
+    fn current() -> Self {
+        SCOPE.try_with(|scope| scope.borrow().clone()).unwrap_or_default()
+    }
+
+    /// Applies to this thread until the guard is dropped. What is `None` stays as it was.
+    pub(crate) fn enter(self) -> Entered {
+        Entered(SCOPE.with_borrow_mut(|scope| {
+            let inner = Self {
+                engine: self.engine.or_else(|| scope.engine.clone()),
+                transaction: self.transaction.or_else(|| scope.transaction.clone()),
+            };
+            std::mem::replace(scope, inner)
+        }))
+    }
+
+    /// Applies whenever `future` is polled.
+    pub(crate) async fn around<F: Future>(self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        poll_fn(|context| {
+            let _entered = self.clone().enter();
+            future.as_mut().poll(context)
+        })
+        .await
+    }
+}
+
+/// Holds the outer scope, to put it back.
+pub(crate) struct Entered(Scope);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        _ = SCOPE.try_with(|scope| std::mem::swap(&mut *scope.borrow_mut(), &mut self.0));
+    }
+}
+
+/// Makes `engine` the process's own, and drops what was cached before it.
+pub(crate) fn initialize(engine: Arc<Engine>) -> Result<(), Error> {
+    INITIALIZED.set(engine).map_err(|_| Error::AlreadyInitialized)?;
+    if let Some(before) = BEFORE_INIT.get() {
+        before.stop();
+    }
+    Ok(())
+}
+
+pub(crate) fn is_initialized() -> bool {
+    INITIALIZED.get().is_some()
+}
+
+/// The engine of the innermost scope, or else the process's.
+pub(crate) fn engine() -> Arc<Engine> {
+    let own = || global().unwrap_or_else(|| BEFORE_INIT.get_or_init(before_init)).clone();
+    Scope::current().engine.unwrap_or_else(own)
+}
+
+fn before_init() -> Arc<Engine> {
+    tracing::warn!("a cached function is used before `init`: caching is in-process only");
+    Engine::in_process()
+}
+
+pub(crate) fn transaction() -> Option<Arc<Deferred>> {
+    Scope::current().transaction
+}
+
+#[inline]
+fn global() -> Option<&'static Arc<Engine>> {
+    INITIALIZED.get().or_else(|| BEFORE_INIT.get())
+}
+
+/// Looks for a hit on the current engine. There is none inside a transaction.
+#[inline]
+pub(super) fn with_engine<T>(look: impl FnOnce(&Engine) -> Option<T>) -> Option<T> {
+    let hit = SCOPE.try_with(|scope| {
+        let scope = scope.borrow();
+        let engine = scope.engine.as_ref().or_else(|| global())?;
+        scope.transaction.is_none().then(|| look(engine))?
+    });
+    hit.ok()?
+}

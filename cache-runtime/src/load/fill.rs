@@ -1,0 +1,115 @@
+//! Turning a loaded value into an envelope and a copy.
+
+use super::lease::Load;
+use super::run::Run;
+use crate::clock::Moment;
+use crate::envelope::{Envelope, Source};
+use crate::function::policy::Class;
+use crate::function::{Kind, Tier, Value};
+use crate::local::{Home, Known, Tick};
+use crate::payload::{Payload, Unshareable};
+use crate::store::{Settled, Write};
+
+impl Load {
+    /// Gives a new value its lifetime, and its envelope if it can be shared.
+    pub(super) fn wrap(&self, run: &Run, value: Value, kind: Kind) -> (Known, Write) {
+        let (site, policy) = (&*self.site, self.site.policy());
+        let class = if kind == Kind::Null { Class::Null } else { site.class_of_value() };
+        let own_ttl = site.cache.hooks.ttl_from.as_ref().map(|ttl_from| ttl_from(&*value));
+        let ttl = match class {
+            Class::Null => {
+                policy.jittered(own_ttl.map_or(policy.null_ttl, |it| it.min(policy.null_ttl)))
+            }
+            Class::Pinned if run.last_seen.is_none() => policy.first_period(),
+            Class::Pinned | Class::Ordinary => policy.jittered(own_ttl.unwrap_or(policy.ttl)),
+        };
+        let now = site.now();
+        let born = now - site.engine.caches.clock.lag();
+        let fresh_until = if ttl.is_zero() { Moment::PAST } else { born + ttl };
+        let (payload, encoded) = match class {
+            Class::Null => (Some(None), 0),
+            Class::Pinned | Class::Ordinary => {
+                let (payload, encoded) = self.encode(&value);
+                (payload.map(Some), encoded)
+            }
+        };
+        let revision = match &self.grant {
+            Some((grant, _)) => grant.revision,
+            None => site.engine.own_revision(),
+        };
+        let write = match payload {
+            Some(payload) if !ttl.is_zero() => {
+                let envelope =
+                    Envelope { payload, revision, born, fresh_until, source: Source::Load };
+                let keep_for = envelope.keep_for(born, policy.grace(class).longest());
+                Write::Fill { envelope, keep_for }
+            }
+            _ => Write::Remove,
+        };
+        let weight = site.weigh(&value, encoded);
+        let (as_of, home) = (self.began, Home::Process);
+        (
+            Known { value, revision, born, fresh_until, checked: now, as_of, weight, class, home },
+            write,
+        )
+    }
+
+    /// The value's payload, if it is to be shared and can be, and its encoded size.
+    fn encode(&self, value: &Value) -> (Option<Payload>, usize) {
+        let site = &*self.site;
+        let Some(codec) = site.cache.hooks.codec else { return (None, 0) };
+        let payload = (codec.encode)(&**value);
+        let encoded = payload.as_ref().map_or(0, |payload| payload.bytes.len());
+        if self.grant.is_none() {
+            return (None, encoded);
+        }
+        let survives = |payload: &Payload| {
+            let decoded = (codec.decode)(&payload.bytes, payload.shape);
+            decoded.is_some_and(|decoded| codec.same.is_none_or(|same| same(&**value, &*decoded)))
+        };
+        let cause = match payload {
+            Ok(_) if encoded > site.engine.config.max_value_bytes => {
+                "it is larger than `max_value_bytes`"
+            }
+            Ok(payload) if survives(&payload) => return (Some(payload), encoded),
+            Ok(_) | Err(Unshareable::ChangedBySerde) => "serde does not return it unchanged",
+            Err(Unshareable::Unserializable) => "it cannot be serialized",
+        };
+        if site.counters().unshared.raise() {
+            let function = &*site.family().name;
+            tracing::error!(function, "a value stays in its process, because {cause}");
+        }
+        (None, encoded)
+    }
+
+    /// Writes to the store and the process. Returns the tick that the value is good as of.
+    pub(super) async fn settle(&mut self, run: &Run, known: &mut Known, write: Write) -> Tick {
+        let site = &*self.site;
+        if let (Some(store), Some((grant, renewal))) = (site.store(), self.grant.take()) {
+            let is_shared = matches!(write, Write::Fill { .. });
+            let sent = site.tick();
+            if let Ok(settled) = store.settle(&site.address, &grant, write).await {
+                renewal.close();
+                match settled {
+                    Settled::Accepted => {
+                        known.as_of = sent;
+                        known.home = if is_shared { Home::Store } else { Home::Process };
+                        run.adopt(known);
+                        return sent;
+                    }
+                    Settled::Outrun => return sent,
+                    Settled::Fenced => return self.began,
+                }
+            }
+        }
+
+        // Without the store, only what this process has heard can outdate the value. That is not
+        // enough under `tier = "redis"`, so there those who came during the load start another.
+        let now = site.tick();
+        run.adopt(known);
+        let is_valid = site.policy().tier != Tier::Redis
+            && self.began >= site.moment().floor
+            && run.seat.unless_voided(self.began, || ()).is_some();
+        if is_valid { now } else { self.began }
+    }
+}

@@ -1,0 +1,122 @@
+//! Counters for each function.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+
+/// A snapshot of a runtime's counters. See [`Runtime::stats`](crate::Runtime::stats).
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Every cached function of the program, sorted by name.
+    pub functions: Vec<FunctionStats>,
+}
+
+impl Stats {
+    /// The counters of one function, by its name or the end of its path.
+    #[must_use]
+    pub fn function(&self, name: &str) -> Option<&FunctionStats> {
+        self.functions.get(crate::function::registry::resolve(name).ok()?)
+    }
+}
+
+/// Declares each counter once: as an atomic to raise, and as a public field to read.
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Default)]
+        pub(crate) struct Counters {
+            $(pub(crate) $name: Counter,)*
+        }
+
+        /// What has happened to one function in this process.
+        ///
+        /// Each call counts once, as a local hit, a Redis hit, a stale hit or a miss.
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+        #[non_exhaustive]
+        pub struct FunctionStats {
+            /// The function's name.
+            pub name: String,
+            $($(#[$doc])* pub $name: u64,)*
+            /// Copies in the process now.
+            pub entries: usize,
+            /// Their weight.
+            pub bytes: usize,
+            /// Keys that this process reloads on a schedule.
+            pub pinned: usize,
+        }
+
+        impl Counters {
+            pub(crate) fn snapshot(&self, name: &str) -> FunctionStats {
+                FunctionStats {
+                    name: name.to_owned(),
+                    $($name: self.$name.get(),)*
+                    ..FunctionStats::default()
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Calls answered with a fresh value from process memory.
+    local_hits,
+    /// Calls answered with a fresh value from Redis.
+    redis_hits,
+    /// Calls answered at once with a value past its `ttl`.
+    stale_hits,
+    /// Calls that found nothing to serve.
+    misses,
+    /// Calls that got their answer from another call's read or load.
+    coalesced,
+    /// Runs of the body, background ones included.
+    loads,
+    /// Loads that ended in an error or a panic.
+    load_failures,
+    /// Failed or refused loads for which a stale value stood in.
+    stand_ins,
+    /// Reloads of a servable value that failed or were refused.
+    refresh_failures,
+    /// Loads that a guard or `timeout` refused.
+    refusals,
+    /// Stored values that did not decode exactly.
+    decode_misses,
+    /// Values that stayed in the process: too large, not serializable, or changed by serde.
+    unshared,
+    /// Calls that were not cached because a key or tag could not be serialized.
+    unkeyed,
+    /// Copies dropped to stay within the local limits.
+    evictions,
+}
+
+impl FunctionStats {
+    /// Calls that did not wait for the origin.
+    #[must_use]
+    pub fn hits(&self) -> u64 {
+        self.local_hits + self.redis_hits + self.stale_hits
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
+    }
+
+    /// Raises the count, and says whether this is the first time.
+    pub(crate) fn raise(&self) -> bool {
+        self.0.fetch_add(1, Ordering::Relaxed) == 0
+    }
+
+    /// Raises a count that only the calling thread writes, which needs no locked instruction.
+    #[inline]
+    pub(crate) fn raise_alone(&self) {
+        self.0.store(self.get() + 1, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,147 @@
+//! A second server that mirrors the first, answers in its place, and restores it.
+//!
+//! A value is copied either way by claiming on the target, then reading the source, then filling.
+//! An invalidation goes to the primary, the backup and the primary again. So a copy that read an
+//! old value has claimed before the invalidation reached its target, and is fenced or dropped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::{
+    Address, Change, Claim, Claimed, Entries, Grant, Lane, Mode, ProcessId, Read, Reply, Server,
+    Settled, View, Write,
+};
+use crate::envelope::Source;
+use crate::error::RedisFault;
+use crate::tasks::Tasks;
+
+/// Copies that wait or run at once. Further ones are left out, which costs a load at worst.
+const MOST_COPIES: usize = 16_384;
+const COPIES_AT_ONCE: usize = 128;
+const COPY_FENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Backed {
+    primary: Arc<dyn Entries>,
+    backup: Arc<dyn Entries>,
+    tasks: Tasks,
+    queue: Arc<Semaphore>,
+    workers: Arc<Semaphore>,
+}
+
+impl Backed {
+    pub(crate) fn new(primary: Arc<dyn Entries>, backup: Arc<dyn Entries>, tasks: Tasks) -> Self {
+        let [queue, workers] = [MOST_COPIES, COPIES_AT_ONCE].map(|n| Arc::new(Semaphore::new(n)));
+        Self { primary, backup, tasks, queue, workers }
+    }
+
+    fn server(&self, server: Server) -> &Arc<dyn Entries> {
+        match server {
+            Server::Primary => &self.primary,
+            Server::Backup => &self.backup,
+        }
+    }
+
+    fn copy_later(&self, target: Server, at: &Address, lane: Lane) {
+        let (from, to) = match target {
+            Server::Primary => (self.backup.clone(), self.primary.clone()),
+            Server::Backup => (self.primary.clone(), self.backup.clone()),
+        };
+        let Ok(queued) = self.queue.clone().try_acquire_owned() else { return };
+        let (at, workers) = (at.clone(), self.workers.clone());
+        self.tasks.keep(async move {
+            let _permits = (queued, workers.acquire().await);
+            if from.is_up() && to.is_up() {
+                _ = copy(&*from, &*to, target, &at, lane).await;
+            }
+        });
+    }
+}
+
+async fn copy(
+    from: &dyn Entries,
+    to: &dyn Entries,
+    target: Server,
+    at: &Address,
+    lane: Lane,
+) -> Result<(), RedisFault> {
+    let claim = Claim {
+        view: View { lane, ..View::default() },
+        process: ProcessId::NOBODY,
+        number: 0,
+        mode: Mode::Beside,
+        lease: Duration::ZERO,
+        fence_for: COPY_FENCE,
+    };
+    let Claimed::Granted(mut grant) = to.claim(at, claim).await? else { return Ok(()) };
+    let write = match (from.read(at, lane).await?.envelope, target) {
+        (Some(envelope), Server::Backup) if envelope.source == Source::Restore => return Ok(()),
+        (Some(mut envelope), _) => {
+            if target == Server::Primary {
+                envelope.source = Source::Restore;
+            }
+            // It keeps its place in the order of loads, so it never replaces a later one.
+            grant.revision = envelope.revision;
+            let keep_for = envelope.keep_for(grant.time.local, at.variant.grace);
+            Write::Fill { envelope, keep_for }
+        }
+        (None, Server::Backup) => Write::Remove,
+        (None, Server::Primary) => return Ok(()),
+    };
+    to.settle(at, &grant, write).await.map(drop)
+}
+
+impl Entries for Backed {
+    fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
+        Box::pin(async move {
+            match self.primary.read(at, lane).await {
+                Ok(Read { envelope: None, view }) => {
+                    let envelope = self.backup.read(at, lane).await.ok().and_then(|it| it.envelope);
+                    if envelope.is_some() {
+                        self.copy_later(Server::Primary, at, lane);
+                    }
+                    Ok(Read { envelope, view })
+                }
+                Ok(read) => Ok(read),
+                Err(_) => {
+                    let mut read = self.backup.read(at, lane).await?;
+                    read.view.server = Server::Backup;
+                    Ok(read)
+                }
+            }
+        })
+    }
+
+    fn claim<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, Claimed> {
+        self.server(claim.view.server).claim(at, claim)
+    }
+
+    fn settle<'a>(&'a self, at: &'a Address, grant: &'a Grant, write: Write) -> Reply<'a, Settled> {
+        self.server(grant.claim.view.server).settle(at, grant, write)
+    }
+
+    fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
+        self.server(claim.view.server).renew(at, claim)
+    }
+
+    fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let first = self.primary.apply(change, sender).await;
+            let backup = self.backup.apply(change, sender).await;
+            // Whichever failed is replayed, and a replay to the backup goes on to the primary.
+            first.and(backup)?;
+            self.primary.apply(change, sender).await
+        })
+    }
+
+    fn stored(&self, at: &Address, view: View) {
+        if view.server == Server::Primary {
+            self.copy_later(Server::Backup, at, view.lane);
+        }
+    }
+
+    fn is_up(&self) -> bool {
+        self.primary.is_up() || self.backup.is_up()
+    }
+}

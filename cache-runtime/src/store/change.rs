@@ -1,0 +1,57 @@
+//! The ways in which cached values are invalidated.
+
+use std::sync::Arc;
+
+use crate::envelope::Revision;
+use crate::key::Key;
+
+/// How many changes any queue holds one by one. Beyond that they are [widened](Change::widened).
+pub(crate) const QUEUE_LIMIT: usize = 10_000;
+
+/// One invalidation. Applying it twice is harmless.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Change {
+    /// Concerns one key of a function, in every version and instantiation.
+    Key { function: Arc<str>, key: Key, effect: Effect },
+    /// Drops every value that carries the tag.
+    Tag(Key),
+    /// Drops every value of the function.
+    Clear(Arc<str>),
+}
+
+/// What becomes of a key's values. Its loads in flight are fenced in every case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Effect {
+    Drop,
+    Expire,
+    /// `set` and `refresh` have stored this revision: drop every other.
+    KeepOnly(Revision),
+}
+
+/// The tag that every tagged value carries too.
+pub(crate) fn any_tag() -> Key {
+    Key::from_words(&[])
+}
+
+impl Change {
+    /// A change that covers this one, out of a set no larger than the number of functions.
+    pub(crate) fn widened(&self) -> Self {
+        match self {
+            Self::Key { function, .. } | Self::Clear(function) => Self::Clear(function.clone()),
+            Self::Tag(_) => Self::Tag(any_tag()),
+        }
+    }
+
+    /// This change, or a wider one if a queue of `queued` changes is full.
+    pub(crate) fn fitted(self, queued: usize) -> Self {
+        if queued < QUEUE_LIMIT { self } else { self.widened() }
+    }
+
+    /// This change, keeping no value: for when that value may itself be out of date.
+    pub(crate) fn keeping_nothing(mut self) -> Self {
+        if let Self::Key { effect: effect @ Effect::KeepOnly(_), .. } = &mut self {
+            *effect = Effect::Drop;
+        }
+        self
+    }
+}

@@ -1,0 +1,285 @@
+//! Shared values in Redis: a hash for each key, and a random token for each function and tag.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Value;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::layout::{self, Kind, Layout};
+use super::link::{self, Link, LinkEvent, LinkSettings, Request, Script};
+use super::message;
+use crate::clock::{Clock, ServerTime, millis};
+use crate::config::{Config, RedisTarget};
+use crate::envelope::{Envelope, Revision, Stamp};
+use crate::error::{Error, RedisFault};
+use crate::store::{
+    Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, LONGEST_EXPIRY, Lane, Listener,
+    Mode, ProcessId, Read, Reply, Seen, Settled, View, Write,
+};
+
+macro_rules! script {
+    ($($file:literal),+) => {
+        Script::new(concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+))
+    };
+}
+
+static CLAIM: Script = script!("prelude", "claim");
+static SETTLE: Script = script!("prelude", "settle");
+static RENEW: Script = script!("prelude", "renew");
+static OUTDATE: Script = script!("prelude", "outdate");
+static TOKEN: Script = script!("prelude", "token");
+static DROP: Script = script!("drop");
+
+/// The life of a tag's token until a value that carries it is stored.
+const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
+/// One fill in this many renews its function's token, which lives for a month.
+const FILLS_PER_RENEWAL: u32 = 64;
+
+pub(crate) struct RedisEntries {
+    link: Link,
+    layout: Layout,
+    channel: String,
+}
+
+impl RedisEntries {
+    /// Connects, and from then on tells `listener` what other processes announce.
+    pub(crate) async fn open(
+        target: &RedisTarget,
+        config: &Config,
+        process: ProcessId,
+        listener: Listener,
+    ) -> Result<Self, Error> {
+        let layout = Layout::new(&config.namespace);
+        let channel = layout.channel(target.database());
+        let settings = LinkSettings {
+            timeout: config.redis_timeout,
+            require: config.require_redis,
+            channels: vec![channel.clone(), layout::own_channel(&channel, process)],
+            probe_key: layout.key(Kind::Probe, ""),
+        };
+        let on_event = move |event: LinkEvent<'_>| {
+            listener(match event {
+                LinkEvent::Message(bytes) => match message::parse(bytes) {
+                    Some((sender, event)) if sender != process => event,
+                    _ => return,
+                },
+                LinkEvent::Subscribed => Event::Gap,
+                LinkEvent::Alive { age } => Event::HeardUpTo(Clock::System.now() - age),
+                LinkEvent::Down => Event::Down,
+                LinkEvent::Up => Event::Up,
+                LinkEvent::MasterChanged => Event::MasterChanged,
+            });
+        };
+        let link = Link::open(target, settings, Arc::new(on_event)).await?;
+        Ok(Self { link, layout, channel })
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.link
+    }
+
+    fn hash(&self, at: &Address) -> String {
+        self.layout.keyed(Kind::Entry, &at.variant.function, &at.key)
+    }
+
+    fn clear_token(&self, at: &Address) -> String {
+        self.layout.key(Kind::ClearToken, &at.variant.function)
+    }
+
+    fn tag_tokens(&self, at: &Address) -> impl Iterator<Item = String> {
+        at.tags.iter().map(|tag| self.layout.keyed(Kind::TagToken, "", tag))
+    }
+
+    /// A script on a key's hash, with the arguments that name the variant and the claim.
+    fn claim_script(&self, script: &'static Script, at: &Address, claim: Claim) -> Request {
+        Request::script(script, self.hash(at).as_bytes())
+            .arg(layout::value_field(&at.variant, claim.view.lane))
+            .arg(format!("{:016x}.{:x}", claim.process.0, claim.number))
+    }
+
+    /// As [`Self::claim_script`], with what it takes to wake the waiters.
+    fn waking_script(&self, script: &'static Script, at: &Address, claim: Claim) -> Request {
+        let wake = message::wake(&at.variant.function, &at.key);
+        self.claim_script(script, at, claim).arg(&self.channel).arg(wake)
+    }
+
+    /// Makes the tokens that are missing, and returns the stamp of them all.
+    async fn mint(&self, at: &Address) -> Result<Stamp, RedisFault> {
+        let mint = |key: String, expiry| token_script(&key, expiry).arg(random_token());
+        let mut requests = vec![mint(self.clear_token(at), LONGEST_EXPIRY)];
+        requests.extend(self.tag_tokens(at).map(|key| mint(key, NEW_TAG_EXPIRY)));
+        stamp(self.link.send(requests).await?.into_iter())?.ok_or(RedisFault::Unexpected)
+    }
+}
+
+impl Entries for RedisEntries {
+    fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
+        Box::pin(async move {
+            let hash = self.hash(at);
+            let tokens = || [self.clear_token(at)].into_iter().chain(self.tag_tokens(at));
+            let field = layout::value_field(&at.variant, lane);
+            let mut requests = Vec::with_capacity(2 + at.tags.len());
+            requests.push(Request::command("HGET", hash.as_bytes()).arg(field));
+            requests.extend(tokens().map(|key| Request::shared_get(&key.as_bytes().into())));
+            if at.variant.lasting {
+                let renew = |key: String| {
+                    Request::command("PEXPIRE", key.as_bytes()).arg(millis(LONGEST_EXPIRY))
+                };
+                requests.extend(tokens().chain([hash]).map(renew));
+            }
+
+            let mut replies = self.link.send(requests).await?.into_iter();
+            let reply = replies.next().ok_or(RedisFault::Unexpected)?;
+            let stamp = stamp(replies.take(1 + at.tags.len()))?;
+            let time = ServerTime { millis: reply.server_now, local: Clock::System.now() };
+            let (seen, envelope) = match bytes(reply)?.map(|it| Envelope::from_bytes(it, time)) {
+                None => (Seen::Nothing, None),
+                Some(None) => (Seen::Garbage, None),
+                Some(Some((envelope, stamped))) => (
+                    Seen::Revision(envelope.revision),
+                    (Some(stamped) == stamp).then_some(envelope),
+                ),
+            };
+            Ok(Read { envelope, view: View { lane, seen, stamp, ..View::default() } })
+        })
+    }
+
+    fn claim<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, Claimed> {
+        Box::pin(async move {
+            let stamp = match claim.view.stamp {
+                Some(stamp) => stamp,
+                None => self.mint(at).await?,
+            };
+            let request = self.claim_script(&CLAIM, at, claim).arg(stamp.0);
+            let request = match claim.view.seen {
+                Seen::Nothing => request.arg(""),
+                Seen::Revision(revision) => request.arg(revision.0),
+                Seen::Garbage => request.arg("?"),
+            };
+            let request = match claim.mode {
+                Mode::Exclusive => request.arg(expiry(claim.lease)),
+                Mode::Beside => request.arg(""),
+            };
+            let request = request.arg(expiry(claim.fence_for)).arg(random_token());
+            let Value::Array(reply) = self.link.send_one(request).await? else {
+                return Err(RedisFault::Unexpected);
+            };
+            match &reply[..] {
+                [_] => Ok(Claimed::Changed),
+                [_, left] => Ok(Claimed::Held(Duration::from_millis(number(left)?))),
+                [_, now, fence, revision] => Ok(Claimed::Granted(Grant {
+                    claim,
+                    fence: number(fence)?,
+                    revision: Revision(number(revision)?),
+                    stamp,
+                    // The server read its clock before this, so times written with it err early.
+                    time: ServerTime {
+                        millis: number(now)?,
+                        local: Clock::System.now() + Clock::System.lag(),
+                    },
+                })),
+                _ => Err(RedisFault::Unexpected),
+            }
+        })
+    }
+
+    fn settle<'a>(&'a self, at: &'a Address, grant: &'a Grant, write: Write) -> Reply<'a, Settled> {
+        Box::pin(async move {
+            let request = self.waking_script(&SETTLE, at, grant.claim);
+            let request = request.arg(grant.fence).arg(grant.revision.0);
+            let (request, keep_for) = match write {
+                Write::Fill { envelope, keep_for } => {
+                    let bytes = envelope.into_bytes(grant.stamp, grant.time);
+                    (request.arg(expiry(keep_for)).arg(bytes), keep_for)
+                }
+                Write::Remove => (request, Duration::ZERO),
+            };
+            // The tokens are in other slots, so they are checked beside the script. A value that
+            // it stored under an old stamp is a miss to every reader.
+            let clear_token = self.clear_token(at);
+            let clear_token = if fastrand::u32(..FILLS_PER_RENEWAL) == 0 {
+                token_script(&clear_token, LONGEST_EXPIRY)
+            } else {
+                Request::shared_get(&clear_token.as_bytes().into())
+            };
+            let mut requests = vec![request, clear_token];
+            requests.extend(self.tag_tokens(at).map(|key| token_script(&key, keep_for)));
+
+            let mut replies = self.link.send(requests).await?.into_iter();
+            let outcome = number(&replies.next().ok_or(RedisFault::Unexpected)?.value?)?;
+            Ok(match (outcome, stamp(replies)? == Some(grant.stamp)) {
+                (2, true) => Settled::Accepted,
+                (1, true) => Settled::Outrun,
+                _ => Settled::Fenced,
+            })
+        })
+    }
+
+    fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
+        let request = self.waking_script(&RENEW, at, claim);
+        let request = request.arg(millis(claim.lease)).arg(expiry(claim.fence_for));
+        Box::pin(async move { self.link.send_one(request).await.map(drop) })
+    }
+
+    fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
+        let (key, effect) = match change {
+            Change::Key { function, key, effect } => {
+                (self.layout.keyed(Kind::Entry, function, key), *effect)
+            }
+            Change::Tag(tag) => (self.layout.keyed(Kind::TagToken, "", tag), Effect::Drop),
+            Change::Clear(function) => (self.layout.key(Kind::ClearToken, function), Effect::Drop),
+        };
+        let announcing = |script| {
+            let message = message::changed(change, sender);
+            Request::script(script, key.as_bytes()).arg(&self.channel).arg(message)
+        };
+        let request = match effect {
+            Effect::Drop => announcing(&DROP),
+            Effect::Expire => announcing(&OUTDATE).arg(""),
+            Effect::KeepOnly(revision) => announcing(&OUTDATE).arg(revision.0),
+        };
+        Box::pin(async move { self.link.send_one(request).await.map(drop) })
+    }
+
+    fn is_up(&self) -> bool {
+        self.link.is_up()
+    }
+}
+
+fn token_script(key: &str, keep_for: Duration) -> Request {
+    Request::script(&TOKEN, key.as_bytes()).arg(expiry(keep_for))
+}
+
+/// A fence or token of at most 18 digits. It is random because a counter would start again after
+/// an eviction, and revive old values.
+fn random_token() -> u64 {
+    crate::store::random_word() % 999_999_999_999_999_999 + 1
+}
+
+fn expiry(span: Duration) -> u64 {
+    millis(span.min(LONGEST_EXPIRY)).max(1)
+}
+
+/// The stamp of some tokens, in any order; `None` if one is missing.
+fn stamp(tokens: impl Iterator<Item = link::Reply>) -> Result<Option<Stamp>, RedisFault> {
+    let mut sum = 0u64;
+    for token in tokens {
+        let Some(token) = bytes(token)? else { return Ok(None) };
+        sum = sum.wrapping_add(xxh3_64(&token));
+    }
+    Ok(Some(Stamp(sum)))
+}
+
+/// A string reply. A key of the wrong type counts as absent; the next script replaces it.
+fn bytes(reply: link::Reply) -> Result<Option<Vec<u8>>, RedisFault> {
+    match reply.value {
+        Ok(Value::BulkString(bytes)) => Ok(Some(bytes)),
+        Ok(_) | Err(RedisFault::WrongType) => Ok(None),
+        Err(fault) => Err(fault),
+    }
+}
+
+fn number(value: &Value) -> Result<u64, RedisFault> {
+    redis::from_redis_value_ref(value).map_err(|_| RedisFault::Unexpected)
+}

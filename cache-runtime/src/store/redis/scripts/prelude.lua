@@ -1,0 +1,48 @@
+local key = KEYS[1]
+
+-- Lua prints only 14 digits by itself.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+local function microseconds()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+-- Reads hash fields. A key of another type is garbage: it goes, and the fields are absent.
+local function fields(...)
+  local values = redis.pcall('HMGET', key, ...)
+  if not values.err then return values end
+  redis.call('DEL', key)
+  return {}
+end
+
+-- Lengthens the key's life, and never shortens it.
+local function outlast(milliseconds)
+  if redis.call('PTTL', key) < tonumber(milliseconds) then
+    redis.call('PEXPIRE', key, milliseconds)
+  end
+end
+
+-- A stored revision. One that is not a number, or is a day ahead, is garbage.
+local function revision_in(text, now)
+  local revision = tonumber(text or '')
+  return revision and revision < now + 86400e6 and revision or 0
+end
+
+-- A lease is "<process>.<claim> <stamp> <end in ms>".
+local function lease_in(text)
+  return string.match(text or '', '^(%S+) (%S+) (%d+)$')
+end
+
+-- `waiters` is a run of 16-digit process ids, or '*' when there are too many to name.
+local function wake(waiters, channel, message)
+  if waiters == '*' then
+    redis.call('PUBLISH', channel, message)
+  elseif waiters then
+    for process in string.gmatch(string.sub(waiters, 1, 128), string.rep('%x', 16)) do
+      redis.call('PUBLISH', channel .. '/' .. process, message)
+    end
+  end
+end

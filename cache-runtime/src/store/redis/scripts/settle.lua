@@ -1,0 +1,29 @@
+-- Ends a load, storing its envelope or, without one, removing the old one.
+-- Returns 0 if it is fenced, 1 if a later load has stored its value, and else 2.
+local value, owner, channel, message, fence, revision, keep_for, envelope = unpack(ARGV)
+local variant = string.sub(value, 2)
+local current, stored, lease, waiters =
+  unpack(fields('f', 'r' .. variant, 'l' .. variant, 'w' .. variant))
+
+local outcome = 2
+if current ~= fence then
+  outcome = 0
+elseif stored and stored ~= revision and revision_in(stored, microseconds()) > tonumber(revision) then
+  outcome = 1
+end
+
+if outcome == 2 and envelope then
+  redis.call('HSET', key, value, envelope, 'r' .. variant, revision)
+  outlast(keep_for)
+elseif outcome == 2 then
+  redis.call('HDEL', key, value)
+  redis.call('HSET', key, 'r' .. variant, revision)
+end
+
+if lease_in(lease) == owner then
+  redis.call('HDEL', key, 'l' .. variant, 'w' .. variant)
+  wake(waiters, channel, message)
+elseif outcome == 2 and envelope then
+  wake(waiters, channel, message)
+end
+return outcome

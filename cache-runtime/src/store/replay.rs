@@ -1,0 +1,223 @@
+//! Sends invalidations again when Redis did not take them, or may have lost them in a failover.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, Lane, Listener, ProcessId,
+    QUEUE_LIMIT, Read, Reply, Settled, Write,
+};
+use crate::clock::{Clock, Moment};
+use crate::error::RedisFault;
+
+/// How far back a new master may have lost acknowledged writes.
+const FAILOVER_WINDOW: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+const REPLAYS_AT_ONCE: usize = 256;
+
+/// The invalidations that one server is owed, and those that it took lately.
+pub(crate) struct Backlog {
+    clock: Clock,
+    state: Mutex<State>,
+    /// The length of `owed`, for the calls that find it empty.
+    owed_count: AtomicUsize,
+    work: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with a serial number, so that a replay does not write off one owed again meanwhile.
+    owed: HashMap<Change, u64>,
+    serial: u64,
+    recent: VecDeque<(Moment, Change)>,
+    /// What overflowed from `recent`, widened.
+    recent_overflow: HashMap<Change, Moment>,
+}
+
+impl State {
+    fn owe(&mut self, change: Change) {
+        self.serial += 1;
+        // A replay comes late, when the revision to keep may be old itself.
+        let change = change.keeping_nothing().fitted(self.owed.len());
+        self.owed.insert(change, self.serial);
+    }
+
+    fn forget_before(&mut self, horizon: Moment) {
+        while self.recent.pop_front_if(|(taken, _)| *taken < horizon).is_some() {}
+        self.recent_overflow.retain(|_, taken| *taken >= horizon);
+    }
+}
+
+impl Backlog {
+    pub(crate) fn new(clock: Clock) -> Arc<Self> {
+        let (state, owed_count, work) = Default::default();
+        Arc::new(Self { clock, state, owed_count, work })
+    }
+
+    /// Wraps `listener`, to see the server's events first.
+    pub(crate) fn listen(self: &Arc<Self>, listener: Listener) -> Listener {
+        let backlog = self.clone();
+        Arc::new(move |event| {
+            match event {
+                // Only a living master ages the window: an outage can outlast it.
+                Event::HeardUpTo(moment) => {
+                    backlog.update(|state| state.forget_before(moment - FAILOVER_WINDOW));
+                }
+                Event::MasterChanged => backlog.update(|state| {
+                    let recent = std::mem::take(&mut state.recent).into_iter().map(|(_, it)| it);
+                    let overflow = std::mem::take(&mut state.recent_overflow).into_keys();
+                    recent.chain(overflow).for_each(|change| state.owe(change));
+                }),
+                _ => {}
+            }
+            if matches!(event, Event::Up | Event::MasterChanged) {
+                backlog.work.notify_one();
+            }
+            listener(event);
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.owed_count.load(Ordering::Acquire)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        let was_empty = state.owed.is_empty();
+        change(&mut state);
+        self.owed_count.store(state.owed.len(), Ordering::Release);
+        if was_empty && !state.owed.is_empty() {
+            self.work.notify_one();
+        }
+    }
+
+    fn taken(&self, change: &Change) {
+        let now = self.clock.now();
+        let mut state = self.state.lock();
+        if state.recent.len() < QUEUE_LIMIT {
+            state.recent.push_back((now, change.clone()));
+        } else {
+            state.recent_overflow.insert(change.widened(), now);
+        }
+    }
+
+    /// Fails if the server may still hold something at `at` that this process has invalidated.
+    fn check(&self, at: &Address) -> Result<(), RedisFault> {
+        if self.len() == 0 {
+            return Ok(());
+        }
+        let function = &at.variant.function;
+        let mut covering = [Effect::Drop, Effect::Expire]
+            .map(|effect| Change::Key { function: function.clone(), key: at.key.clone(), effect })
+            .into_iter()
+            .chain([Change::Clear(function.clone())])
+            .chain(at.tags.iter().cloned().map(Change::Tag));
+        let state = self.state.lock();
+        if covering.any(|change| state.owed.contains_key(&change)) {
+            return Err(RedisFault::Behind);
+        }
+        Ok(())
+    }
+}
+
+/// A store that owes its server each failed invalidation, and until then does not trust it with
+/// the keys concerned.
+pub(crate) struct Replaying {
+    pub(crate) server: Arc<dyn Entries>,
+    pub(crate) backlog: Arc<Backlog>,
+    /// For a backup, the primary: an old value may have been restored to it before the replay.
+    pub(crate) restores: Option<Arc<Replaying>>,
+}
+
+impl Replaying {
+    /// Replays whatever becomes owed, for ever.
+    pub(crate) async fn attend(self: Arc<Self>) {
+        loop {
+            if self.backlog.len() == 0 {
+                self.backlog.work.notified().await;
+            } else {
+                _ = tokio::time::timeout(RETRY_AFTER, self.backlog.work.notified()).await;
+            }
+            self.replay().await;
+        }
+    }
+
+    /// Sends what is owed now, up to the first failures.
+    pub(crate) async fn replay(&self) {
+        if !self.server.is_up() {
+            return;
+        }
+        let owed = self.backlog.state.lock().owed.clone();
+        let replays = stream::iter(owed).map(|(change, serial)| self.replay_one(change, serial));
+        let failures = replays.buffer_unordered(REPLAYS_AT_ONCE).filter(|sent| {
+            let failed = sent.is_err();
+            async move { failed }
+        });
+        failures.take(REPLAYS_AT_ONCE).count().await;
+    }
+
+    async fn replay_one(&self, change: Change, serial: u64) -> Result<(), RedisFault> {
+        self.server.apply(&change, ProcessId::NOBODY).await?;
+        self.backlog.taken(&change);
+        if let Some(primary) = &self.restores {
+            // A failure is the primary's backlog from here on.
+            _ = primary.apply(&change, ProcessId::NOBODY).await;
+        }
+        self.backlog.update(|state| {
+            if state.owed.get(&change) == Some(&serial) {
+                state.owed.remove(&change);
+            }
+        });
+        Ok(())
+    }
+
+    /// Sends `request` only if nothing at `at` is owed, and checks again after it, since a change
+    /// of master can come in between.
+    fn checked<'a, T: Send + 'a>(&'a self, at: &'a Address, request: Reply<'a, T>) -> Reply<'a, T> {
+        Box::pin(async move {
+            self.backlog.check(at)?;
+            let reply = request.await?;
+            self.backlog.check(at).map(|()| reply)
+        })
+    }
+}
+
+impl Entries for Replaying {
+    fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
+        self.checked(at, self.server.read(at, lane))
+    }
+
+    fn claim<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, Claimed> {
+        self.server.claim(at, claim)
+    }
+
+    fn settle<'a>(&'a self, at: &'a Address, grant: &'a Grant, write: Write) -> Reply<'a, Settled> {
+        self.checked(at, self.server.settle(at, grant, write))
+    }
+
+    fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
+        self.server.renew(at, claim)
+    }
+
+    fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let applied = self.server.apply(change, sender).await;
+            if applied.is_ok() {
+                self.backlog.taken(change);
+            } else {
+                self.backlog.update(|state| state.owe(change.clone()));
+            }
+            applied
+        })
+    }
+
+    fn is_up(&self) -> bool {
+        self.server.is_up()
+    }
+}

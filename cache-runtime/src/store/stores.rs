@@ -1,0 +1,150 @@
+//! One runtime's stores, put together from its configuration.
+
+use std::sync::Arc;
+
+use super::backup::Backed;
+use super::rate::{MemoryRates, RateStore, RedisRates};
+use super::redis::RedisEntries;
+use super::redis::link::Link;
+use super::replay::{Backlog, Replaying};
+use super::{Entries, Listener, ProcessId, random_word};
+use crate::clock::Clock;
+use crate::config::{Config, RedisTarget};
+use crate::error::Error;
+use crate::tasks::Tasks;
+
+pub(crate) struct Stores {
+    pub(crate) process: ProcessId,
+    /// Absent without a fleet: the copies in the process are then all that there is.
+    pub(crate) entries: Option<Arc<dyn Entries>>,
+    pub(crate) rates: Arc<dyn RateStore>,
+    /// The primary, and then the backup.
+    servers: Vec<Arc<Replaying>>,
+    links: Vec<Link>,
+}
+
+impl Stores {
+    /// The stores of a runtime that shares nothing.
+    pub(crate) fn alone(clock: Clock) -> Self {
+        Self {
+            process: ProcessId(random_word().max(1)),
+            entries: None,
+            rates: Arc::new(MemoryRates::new(clock)),
+            servers: Vec::new(),
+            links: Vec::new(),
+        }
+    }
+
+    pub(crate) async fn connect(
+        config: &Config,
+        listener: &Listener,
+        tasks: &Tasks,
+    ) -> Result<Self, Error> {
+        let mut stores = Self::alone(Clock::System);
+        let Some(target) = &config.redis else { return Ok(stores) };
+        let (primary, link) = stores.open(target, config, listener).await?;
+        stores.rates = Arc::new(RedisRates::new(link, &config.namespace));
+        stores.entries = Some(match &config.backup {
+            None => primary,
+            Some(target) => {
+                let (backup, _) = stores.open(target, config, listener).await?;
+                Arc::new(Backed::new(primary, backup, tasks.clone()))
+            }
+        });
+        Ok(stores.attended(tasks))
+    }
+
+    async fn open(
+        &mut self,
+        target: &RedisTarget,
+        config: &Config,
+        listener: &Listener,
+    ) -> Result<(Arc<Replaying>, Link), Error> {
+        let backlog = Backlog::new(Clock::System);
+        let listener = backlog.listen(listener.clone());
+        let server = RedisEntries::open(target, config, self.process, listener).await?;
+        let link = server.link().clone();
+        self.links.push(link.clone());
+        Ok((self.add(Arc::new(server), backlog), link))
+    }
+
+    fn add(&mut self, server: Arc<dyn Entries>, backlog: Arc<Backlog>) -> Arc<Replaying> {
+        let server =
+            Arc::new(Replaying { server, backlog, restores: self.servers.first().cloned() });
+        self.servers.push(server.clone());
+        server
+    }
+
+    fn attended(self, tasks: &Tasks) -> Self {
+        self.servers.iter().for_each(|server| tasks.keep(server.clone().attend()));
+        self
+    }
+
+    /// Whether the primary answers, and then the backup, as far as they are configured.
+    pub(crate) fn servers_up(&self) -> impl Iterator<Item = bool> {
+        self.servers.iter().map(|server| server.is_up())
+    }
+
+    /// Invalidations that a server has yet to take.
+    pub(crate) fn backlog(&self) -> usize {
+        self.servers.iter().map(|server| server.backlog.len()).sum()
+    }
+
+    /// Tries once more to send the backlog, and disconnects.
+    pub(crate) async fn close(&self) {
+        for server in self.servers.iter().rev() {
+            server.replay().await;
+        }
+        if self.backlog() > 0 {
+            tracing::error!(
+                count = self.backlog(),
+                "invalidations were not sent to Redis before shutdown"
+            );
+        }
+        self.links.iter().for_each(Link::close);
+    }
+}
+
+#[cfg(feature = "test-util")]
+pub(crate) use self::in_memory::MemoryFleet;
+
+#[cfg(feature = "test-util")]
+mod in_memory {
+    use std::collections::HashMap;
+
+    use parking_lot::Mutex;
+
+    use super::{Arc, Backlog, Clock, Listener, ProcessId, Stores, Tasks};
+    use crate::store::memory::MemoryServer;
+
+    /// The in-memory stand-in for one Redis.
+    pub(crate) struct MemoryFleet {
+        clock: Clock,
+        /// For each namespace, its server and the other stores that its members share.
+        namespaces: Mutex<HashMap<String, (Arc<MemoryServer>, Stores)>>,
+    }
+
+    impl MemoryFleet {
+        pub(crate) fn new(clock: Clock) -> Self {
+            Self { clock, namespaces: Mutex::default() }
+        }
+
+        pub(crate) fn join(&self, namespace: &str, listener: Listener, tasks: &Tasks) -> Stores {
+            let mut namespaces = self.namespaces.lock();
+            let (server, shared) = namespaces
+                .entry(namespace.to_owned())
+                .or_insert_with(|| (MemoryServer::new(self.clock), Stores::alone(self.clock)));
+            let mut stores = Stores { rates: shared.rates.clone(), ..Stores::alone(self.clock) };
+            let backlog = Backlog::new(self.clock);
+            let connection = server.join(stores.process, backlog.listen(listener));
+            stores.entries = Some(stores.add(Arc::new(connection), backlog));
+            stores.attended(tasks)
+        }
+
+        pub(crate) fn set_connected(&self, process: ProcessId, connected: bool) {
+            for (server, _) in self.namespaces.lock().values() {
+                server.set_connected(process, connected);
+            }
+        }
+    }
+}
