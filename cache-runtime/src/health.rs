@@ -1,10 +1,11 @@
 //! A runtime's state, for a readiness probe or a status page.
 
+use serde::Serialize;
+
 use crate::guard::OriginHealth;
-use crate::load::Engine;
 
 /// See [`Runtime::health`](crate::Runtime::health).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Health {
     /// The Redis that the fleet shares.
@@ -20,7 +21,8 @@ pub struct Health {
 }
 
 /// Whether a Redis answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum RedisState {
     /// The configuration names none.
     NotConfigured,
@@ -28,18 +30,4 @@ pub enum RedisState {
     Up,
     /// It does not, and calls go on without it.
     Down,
-}
-
-impl Health {
-    pub(crate) fn of(engine: &Engine) -> Self {
-        let mut states =
-            engine.stores.servers_up().map(|up| if up { RedisState::Up } else { RedisState::Down });
-        Self {
-            redis: states.next().unwrap_or(RedisState::NotConfigured),
-            backup: states.next().unwrap_or(RedisState::NotConfigured),
-            pending_invalidations: engine.pending_invalidations(),
-            refreshes: engine.refreshes(),
-            origins: engine.origins.values().map(|origin| origin.health()).collect(),
-        }
-    }
 }

@@ -8,10 +8,13 @@ mod error;
 mod function;
 mod guard;
 mod health;
+mod hot;
 mod keeper;
 mod key;
 mod load;
 mod local;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod payload;
 mod runtime;
 mod stats;
@@ -27,6 +30,7 @@ pub use config::{
 pub use error::{Error, RedisFault};
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
+pub use hot::HotKey;
 pub use load::Peeked;
 pub use runtime::{EnterGuard, Runtime, init, runtime};
 pub use stats::{FunctionStats, Stats};

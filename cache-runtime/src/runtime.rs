@@ -3,13 +3,16 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::config::Config;
 use crate::error::Error;
 use crate::function::registry;
+use crate::guard::RateLimiter;
 use crate::health::Health;
+use crate::hot::HotKey;
 use crate::key::{Key, count_parts};
 use crate::load::Engine;
 use crate::load::context::{self, Entered, Scope};
@@ -126,15 +129,50 @@ impl Runtime {
     /// The counters of every cached function.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        Stats {
-            functions: self.engine.caches.families.iter().map(|family| family.stats()).collect(),
-        }
+        self.engine.stats()
     }
 
     /// The state of Redis, the breakers and the queues.
     #[must_use]
     pub fn health(&self) -> Health {
-        Health::of(&self.engine)
+        self.engine.health()
+    }
+
+    /// The keys over `hotspot.threshold`, hottest first: the fleet's in its last interval, and
+    /// those that this process alone has taken over it since. Without Redis, only the latter.
+    pub async fn hot_keys(&self) -> Vec<HotKey> {
+        match &self.engine.hotspot {
+            Some(hotspot) => hotspot.list().await,
+            None => Vec::new(),
+        }
+    }
+
+    /// Brings the `metrics` recorder up to date, as before a scrape. A runtime also does so every
+    /// second, unless it is one of the `testing` module's.
+    #[cfg(feature = "metrics")]
+    pub fn publish_metrics(&self) {
+        self.engine.publish_metrics();
+    }
+
+    /// Makes a limit of `limit` calls in each `period`, for each key, over the fleet. Limiters with
+    /// the same three arguments share their counts.
+    ///
+    /// # Errors
+    ///
+    /// If `limit` is zero, or `period` is under a millisecond or over 366 days.
+    pub fn rate_limiter(
+        &self,
+        name: &str,
+        limit: u32,
+        period: Duration,
+    ) -> Result<RateLimiter, Error> {
+        RateLimiter::new(
+            name,
+            limit,
+            period,
+            self.engine.stores.rates.clone(),
+            self.engine.caches.clock,
+        )
     }
 
     /// Sends the invalidations that are pending, stops background work and frees leases.

@@ -78,6 +78,14 @@ counters! {
     refresh_failures,
     /// Loads that a guard or `timeout` refused.
     refusals,
+    /// Of those, by `max_qps`.
+    refused_by_rate,
+    /// Of those, by `max_concurrent`.
+    refused_by_concurrency,
+    /// Of those, by the breaker.
+    refused_by_breaker,
+    /// Of those, by `timeout`.
+    refused_by_timeout,
     /// Stored values that did not decode exactly.
     decode_misses,
     /// Values that stayed in the process: too large, not serializable, or changed by serde.

@@ -7,6 +7,8 @@ use crate::Redis;
 const MARK: &str = "end-of-recording";
 /// Heartbeats and logins.
 const UPKEEP: [&str; 5] = ["PING", "TIME", "AUTH", "SELECT", "INFO"];
+/// The keys that timers use: hot-key rankings, and the count of the processes that share a rate.
+const TIMED: [&str; 2] = [":h/", ":a/"];
 
 /// A running `MONITOR`.
 pub struct Monitor {
@@ -21,11 +23,13 @@ impl Monitor {
         Self { feed, marker }
     }
 
-    /// The names of the commands since the last look, in order, without heartbeats, logins, the
-    /// harness's own commands and those inside scripts.
+    /// The names of the commands since the last look, in order, without heartbeats, timers, logins,
+    /// the harness's own commands and those inside scripts.
     pub fn commands(&mut self) -> Vec<String> {
         let name = |line: &str| line.split('"').nth(1).unwrap_or_default().to_uppercase();
-        self.lines().iter().map(|it| name(it)).filter(|it| !UPKEEP.contains(&it.as_str())).collect()
+        let lines = self.lines();
+        let untimed = lines.iter().filter(|line| !TIMED.iter().any(|key| line.contains(key)));
+        untimed.map(|it| name(it)).filter(|it| !UPKEEP.contains(&it.as_str())).collect()
     }
 
     /// Each command that came over TCP since the last look, with its quoted arguments.

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::Verdict;
 use crate::clock::Moment;
 use crate::config::OriginConfig;
@@ -12,7 +14,8 @@ use crate::config::OriginConfig;
 const WINDOW: usize = 100;
 
 /// Whether an origin's breaker lets loads through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum BreakerState {
     /// Loads run.
     Closed,

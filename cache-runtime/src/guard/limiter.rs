@@ -13,9 +13,9 @@ const LONGEST_PERIOD: Duration = Duration::from_hours(366 * 24);
 
 /// A limit on calls for each key, shared by the fleet: 100 requests a minute for each client, say.
 ///
-/// Make one with `Runtime::rate_limiter`, and keep it; clones are cheap. A key that has rested may
-/// use its whole limit at once, and regains it evenly over the period. While Redis is down, each
-/// process applies the limit by itself.
+/// Make one with [`Runtime::rate_limiter`](crate::Runtime::rate_limiter), and keep it; clones are
+/// cheap. A key that has rested may use its whole limit at once, and regains it evenly over the
+/// period. While Redis is down, each process applies the limit by itself.
 #[derive(Clone)]
 pub struct RateLimiter(Arc<Limiter>);
 

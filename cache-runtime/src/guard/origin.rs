@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::breaker::{Breaker, BreakerState, Ticket};
 use super::pacer::Pacer;
@@ -21,7 +22,7 @@ pub(crate) struct Origin {
 }
 
 /// The state of one configured origin's guards in this process.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OriginHealth {
     /// The name under `[origins]`.

@@ -9,6 +9,7 @@ use thread_local::ThreadLocal;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::flight::Flights;
+use super::hot::Sampler;
 use super::pins::Pins;
 use super::{Answer, SharedError};
 use crate::clock::Moment;
@@ -16,6 +17,7 @@ use crate::function::policy::{Class, Policy};
 use crate::function::registry::Named;
 use crate::function::{Function, Hooks, Strategy, Tier, Value};
 use crate::guard::Rejected;
+use crate::hot::LoadTime;
 use crate::key::Key;
 use crate::local::{Copies, Floor, Tick};
 use crate::stats::{Counter, Counters, FunctionStats};
@@ -27,28 +29,31 @@ pub(crate) struct Family {
     pub(crate) name: Arc<str>,
     pub(crate) policy: Policy,
     pub(crate) counters: Counters,
+    pub(super) load_time: LoadTime,
     pub(super) tallies: ThreadLocal<Tally>,
     /// Raised by `clear`.
     pub(super) floor: Floor,
     first: OnceLock<Arc<Cache>>,
 }
 
-/// One thread's local hits.
+/// One thread's local hits, and its sample of all calls.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Tally {
     pub(super) fresh: Counter,
     pub(super) stale: Counter,
+    pub(super) sampler: Sampler,
 }
 
 impl Family {
     pub(super) fn new(named: &Named, policy: Policy) -> Self {
-        let (counters, tallies, floor, first) = Default::default();
+        let (counters, load_time, tallies, floor, first) = Default::default();
         Self {
             function: named.function,
             name: named.name.clone(),
             policy,
             counters,
+            load_time,
             tallies,
             floor,
             first,
@@ -108,6 +113,7 @@ pub(super) struct Cache {
     pub(super) setbacks: Mutex<foldhash::HashMap<Key, Setback>>,
     /// Set once the key has come out differently in another task.
     pub(super) loads_in_caller: AtomicBool,
+    pub(super) has_read_ahead: AtomicBool,
     next: OnceLock<Arc<Cache>>,
 }
 
@@ -178,6 +184,7 @@ impl Cache {
             pins: Pins::default(),
             setbacks: Mutex::default(),
             loads_in_caller: AtomicBool::new(false),
+            has_read_ahead: AtomicBool::new(false),
             next: OnceLock::new(),
         }
     }

@@ -65,6 +65,7 @@ impl Call {
                 return Box::pin(Lease::uncached(self.site)).await;
             }
             let site = self.site;
+            site.read_ahead();
             if let Some(known) = site.trusted_copy().filter(|known| site.is_servable(known)) {
                 site.cache.copies.with(site.key().words(), |copy| Some(copy.touch()));
                 return serve(site, known, Found::InProcess).await;

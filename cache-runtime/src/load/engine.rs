@@ -15,6 +15,7 @@ use crate::envelope::Revision;
 use crate::error::{Error, nearest};
 use crate::function::registry;
 use crate::guard::Origin;
+use crate::hot::Hotspot;
 use crate::store::{Listener, ProcessId, Stores, random_word};
 use crate::tasks::Tasks;
 
@@ -26,7 +27,10 @@ pub(crate) struct Engine {
     pub(crate) config: Config,
     pub(crate) stores: Stores,
     pub(crate) origins: BTreeMap<String, Arc<Origin>>,
+    pub(crate) hotspot: Option<Arc<Hotspot>>,
     pub(crate) tasks: Tasks,
+    #[cfg(feature = "metrics")]
+    pub(super) metrics: crate::metrics::Publisher,
     pub(super) renewals: Arc<Renewals>,
     pub(super) repeats: Repeats,
     pub(super) refresh_queue: Arc<Semaphore>,
@@ -42,7 +46,9 @@ impl Engine {
         let company = if config.redis.is_some() { Company::Fleet } else { Company::Alone };
         let caches = Caches::new(&config, company, Clock::System, tasks.clone())?;
         let stores = Stores::connect(&config, &caches.listener(), &tasks).await?;
-        Ok(Self::start(config, caches, stores, tasks))
+        let engine = Self::start(config, caches, stores, tasks);
+        engine.catch_up().await;
+        Ok(engine)
     }
 
     /// The engine of a process that has not called `init`.
@@ -63,10 +69,13 @@ impl Engine {
         let tasks = Tasks::on(tokio::runtime::Handle::current());
         let (company, namespace) =
             (fleet.map_or(Company::Alone, |_| Company::Fleet), config.namespace.clone());
-        Self::build(config, company, clock, tasks.clone(), |listener| match fleet {
+        let engine = Self::build(config, company, clock, tasks.clone(), |listener| match fleet {
             Some(fleet) => fleet.join(&namespace, listener, &tasks),
             None => Stores::alone(clock),
-        })
+        })?;
+        // In-memory stores answer at once.
+        futures_util::FutureExt::now_or_never(engine.catch_up());
+        Ok(engine)
     }
 
     fn build(
@@ -97,7 +106,14 @@ impl Engine {
                 config.refresh.lock_timeout,
             ));
         }
-        Arc::new(Self {
+        let hotspot = Hotspot::new(&config.hotspot, stores.counts.clone(), clock);
+        if let Some(hotspot) = hotspot.clone() {
+            let caches = caches.clone();
+            tasks.keep(hotspot.attend(move |function, key| caches.turn_hot(function, key)));
+        }
+        let engine = Arc::new(Self {
+            #[cfg(feature = "metrics")]
+            metrics: crate::metrics::Publisher::new(&config.namespace),
             refresh_queue: Arc::new(Semaphore::new(MOST_REFRESHES)),
             refresh_workers: Semaphore::new(config.refresh.workers.min(MOST_REFRESHES)),
             // Random, so that the revisions of unshared values differ between processes.
@@ -107,9 +123,22 @@ impl Engine {
             config,
             stores,
             origins,
+            hotspot,
             tasks,
             renewals,
-        })
+        });
+        // On a test's clock, a timer would have to tick through every pause that the test skips.
+        #[cfg(feature = "metrics")]
+        if matches!(clock, Clock::System) {
+            engine.keep_publishing_metrics();
+        }
+        engine
+    }
+
+    async fn catch_up(&self) {
+        if let Some(hotspot) = &self.hotspot {
+            hotspot.catch_up().await;
+        }
     }
 
     pub(super) fn process(&self) -> ProcessId {
@@ -144,6 +173,8 @@ impl Engine {
             self.renewals.release_all(&**entries).await;
         }
         self.stores.close().await;
+        #[cfg(feature = "metrics")]
+        self.publish_metrics();
     }
 
     /// Ends background work and caching: from now on calls only run their bodies.

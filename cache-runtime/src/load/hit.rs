@@ -21,6 +21,8 @@ impl Function {
         context::with_engine(|engine| {
             let caches = &*engine.caches;
             let family = caches.families.get(self.index())?;
+            let tally = family.tallies.get_or_default();
+            tally.sampler.count(engine, self.index(), key);
             family.find(instance)?.copies.with(key, |copy| {
                 let now = caches.clock.now();
                 let floor = family.floor.get().max(caches.gap.get()).max(copy.marks.floor());
@@ -29,7 +31,6 @@ impl Function {
                     return None;
                 }
                 copy.touch();
-                let tally = family.tallies.get_or_default();
                 if now < copy.known.fresh_until || self.spec.strategy == Strategy::NeverExpire {
                     tally.fresh.raise_alone();
                 } else {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::cache::Outcome;
@@ -29,6 +30,8 @@ pub(super) struct Load {
     pub(super) grant: Option<(Grant, Renewal)>,
     permit: Option<Permit>,
     pub(super) began: Tick,
+    /// When the body started, until it has ended.
+    running_since: Option<Instant>,
     purpose: Purpose,
     enclosing: Enclosing,
 }
@@ -53,10 +56,6 @@ impl Site {
         };
         passed.await.inspect_err(|why| self.count_refusal(why))
     }
-
-    pub(super) fn count_refusal(&self, _why: &Rejected) {
-        self.counters().refusals.add(1);
-    }
 }
 
 impl Lease {
@@ -72,7 +71,17 @@ impl Lease {
         run.seat.set_stage(Stage::Loading { began, takeover });
         let waits = Some(run.seat.flight.waits.clone());
         let enclosing = Enclosing { waits, ..run.enclosing.clone() };
-        Self(Box::new(Load { site, run: Some(run), grant, permit, began, purpose, enclosing }))
+        let running_since = (purpose != Purpose::Set).then(Instant::now);
+        Self(Box::new(Load {
+            site,
+            run: Some(run),
+            grant,
+            permit,
+            began,
+            running_since,
+            purpose,
+            enclosing,
+        }))
     }
 
     /// The step of a call that only runs its body: behind the guard, unless in a transaction.
@@ -86,8 +95,9 @@ impl Lease {
                 Err(why) => return Step::Done(Answer::Refused(why)),
             },
         };
-        let (began, purpose) = (Tick::FIRST, Purpose::Fill);
-        let load = Load { site, run: None, grant: None, permit, began, purpose, enclosing };
+        let (began, running_since, purpose) = (Tick::FIRST, Some(Instant::now()), Purpose::Fill);
+        let load =
+            Load { site, run: None, grant: None, permit, began, running_since, purpose, enclosing };
         Step::Missing(Self(Box::new(load)))
     }
 
@@ -214,6 +224,9 @@ async fn time_out(timeout: Option<Duration>) {
 
 impl Load {
     fn finish(&mut self, verdict: Verdict) {
+        if let Some(since) = self.running_since.take() {
+            self.site.time_load(since.elapsed());
+        }
         if let Some(permit) = self.permit.take() {
             permit.finish(verdict);
         }

@@ -12,12 +12,14 @@ mod engine;
 mod fill;
 mod flight;
 mod hit;
+mod hot;
 mod invalidation;
 mod lease;
 mod nesting;
 mod pins;
 mod refresh;
 mod renewal;
+mod report;
 mod run;
 mod site;
 

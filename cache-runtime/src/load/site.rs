@@ -127,7 +127,7 @@ impl Site {
 
     /// When the value should be loaded again.
     pub(super) fn reload_at(&self, known: &Known) -> Moment {
-        known.fresh_until
+        known.fresh_until - self.lead(known)
     }
 
     /// When a refresh should start, to load the value again or to check it.

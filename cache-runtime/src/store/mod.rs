@@ -3,9 +3,12 @@
 mod backup;
 mod change;
 mod entries;
+pub(crate) mod hot;
 #[cfg(feature = "test-util")]
 mod memory;
 pub(crate) mod rate;
+#[cfg(feature = "test-util")]
+mod reachable;
 pub(crate) mod redis;
 mod replay;
 mod stores;

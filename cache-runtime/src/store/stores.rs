@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::backup::Backed;
+use super::hot::{CountStore, RedisCounts};
 use super::rate::{MemoryRates, RateStore, RedisRates};
 use super::redis::RedisEntries;
 use super::redis::link::Link;
@@ -18,6 +19,8 @@ pub(crate) struct Stores {
     /// Absent without a fleet: the copies in the process are then all that there is.
     pub(crate) entries: Option<Arc<dyn Entries>>,
     pub(crate) rates: Arc<dyn RateStore>,
+    /// Absent without a fleet.
+    pub(crate) counts: Option<Arc<dyn CountStore>>,
     /// The primary, and then the backup.
     servers: Vec<Arc<Replaying>>,
     links: Vec<Link>,
@@ -30,6 +33,7 @@ impl Stores {
             process: ProcessId(random_word().max(1)),
             entries: None,
             rates: Arc::new(MemoryRates::new(clock)),
+            counts: None,
             servers: Vec::new(),
             links: Vec::new(),
         }
@@ -43,6 +47,7 @@ impl Stores {
         let mut stores = Self::alone(Clock::System);
         let Some(target) = &config.redis else { return Ok(stores) };
         let (primary, link) = stores.open(target, config, listener).await?;
+        stores.counts = Some(Arc::new(RedisCounts::new(link.clone(), &config.namespace)));
         stores.rates = Arc::new(RedisRates::new(link, &config.namespace));
         stores.entries = Some(match &config.backup {
             None => primary,
@@ -115,7 +120,9 @@ mod in_memory {
     use parking_lot::Mutex;
 
     use super::{Arc, Backlog, Clock, Listener, ProcessId, Stores, Tasks};
+    use crate::store::hot::MemoryCounts;
     use crate::store::memory::MemoryServer;
+    use crate::store::reachable::Reachable;
 
     /// The in-memory stand-in for one Redis.
     pub(crate) struct MemoryFleet {
@@ -131,13 +138,20 @@ mod in_memory {
 
         pub(crate) fn join(&self, namespace: &str, listener: Listener, tasks: &Tasks) -> Stores {
             let mut namespaces = self.namespaces.lock();
-            let (server, shared) = namespaces
-                .entry(namespace.to_owned())
-                .or_insert_with(|| (MemoryServer::new(self.clock), Stores::alone(self.clock)));
-            let mut stores = Stores { rates: shared.rates.clone(), ..Stores::alone(self.clock) };
+            let (server, shared) = namespaces.entry(namespace.to_owned()).or_insert_with(|| {
+                let mut shared = Stores::alone(self.clock);
+                shared.counts = Some(Arc::new(MemoryCounts::new(self.clock)));
+                (MemoryServer::new(self.clock), shared)
+            });
+            let mut stores = Stores::alone(self.clock);
             let backlog = Backlog::new(self.clock);
-            let connection = server.join(stores.process, backlog.listen(listener));
-            stores.entries = Some(stores.add(Arc::new(connection), backlog));
+            let connection = Arc::new(server.join(stores.process, backlog.listen(listener)));
+            stores.rates =
+                Arc::new(Reachable { store: shared.rates.clone(), through: connection.clone() });
+            if let Some(store) = shared.counts.clone() {
+                stores.counts = Some(Arc::new(Reachable { store, through: connection.clone() }));
+            }
+            stores.entries = Some(stores.add(connection, backlog));
             stores.attended(tasks)
         }
 

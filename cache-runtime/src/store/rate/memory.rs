@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::{ATTENDANCE, BucketId, Charge, RateStore, WhenFull};
-use crate::RedisFault;
 use crate::clock::{Clock, Moment};
+use crate::store::Reply;
 
 const MAX_BUCKETS: usize = 50_000;
 
@@ -72,11 +71,11 @@ impl MemoryRates {
 }
 
 impl RateStore for MemoryRates {
-    fn charge(&self, id: BucketId, charge: Charge) -> BoxFuture<'_, Result<Duration, RedisFault>> {
+    fn charge(&self, id: BucketId, charge: Charge) -> Reply<'_, Duration> {
         Box::pin(ready(Ok(self.buckets.charge(id, charge))))
     }
 
-    fn attend(&self, id: BucketId, process: u64) -> BoxFuture<'_, Result<u32, RedisFault>> {
+    fn attend(&self, id: BucketId, process: u64) -> Reply<'_, u32> {
         let now = self.buckets.clock.now();
         let mut attending = self.attending_until.lock();
         attending.retain(|_, until| *until > now);

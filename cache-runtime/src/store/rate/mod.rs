@@ -8,11 +8,9 @@ mod redis;
 
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
 pub(crate) use self::memory::{Buckets, MemoryRates};
 pub(crate) use self::redis::RedisRates;
-use crate::RedisFault;
+use crate::store::Reply;
 
 /// A process that has not attended for this long has left the fleet.
 pub(crate) const ATTENDANCE: Duration = Duration::from_secs(5);
@@ -63,8 +61,8 @@ impl Charge {
 /// Where a fleet keeps its buckets.
 pub(crate) trait RateStore: Send + Sync {
     /// Answers how long it is until the charge fits. Zero means that it was made.
-    fn charge(&self, id: BucketId, charge: Charge) -> BoxFuture<'_, Result<Duration, RedisFault>>;
+    fn charge(&self, id: BucketId, charge: Charge) -> Reply<'_, Duration>;
 
     /// Notes that `process` uses the bucket, and answers how many processes do.
-    fn attend(&self, id: BucketId, process: u64) -> BoxFuture<'_, Result<u32, RedisFault>>;
+    fn attend(&self, id: BucketId, process: u64) -> Reply<'_, u32>;
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
 use super::{ATTENDANCE, BucketId, Charge, RateStore, WhenFull};
 use crate::RedisFault;
 use crate::clock::millis;
+use crate::store::Reply;
+use crate::store::redis::layout::{Kind, Layout};
 use crate::store::redis::link::{Link, Request, Script};
 
 static CHARGE: Script = Script::new(include_str!("charge.lua"));
@@ -14,16 +14,16 @@ static ATTEND: Script = Script::new(include_str!("attend.lua"));
 
 pub(crate) struct RedisRates {
     link: Link,
-    namespace: String,
+    layout: Layout,
 }
 
 impl RedisRates {
     pub(crate) fn new(link: Link, namespace: &str) -> Self {
-        Self { link, namespace: namespace.into() }
+        Self { link, layout: Layout::new(namespace) }
     }
 
-    fn request(&self, script: &'static Script, kind: &str, id: BucketId) -> Request {
-        Request::script(script, format!("{}:#{kind}:{:032x}", self.namespace, id.0).as_bytes())
+    fn request(&self, script: &'static Script, kind: Kind, id: BucketId) -> Request {
+        Request::script(script, self.layout.key(kind, &format!("{:032x}", id.0)).as_bytes())
     }
 
     async fn number<T: TryFrom<i64>>(&self, request: Request) -> Result<T, RedisFault> {
@@ -35,17 +35,18 @@ impl RedisRates {
 }
 
 impl RateStore for RedisRates {
-    fn charge(&self, id: BucketId, charge: Charge) -> BoxFuture<'_, Result<Duration, RedisFault>> {
+    fn charge(&self, id: BucketId, charge: Charge) -> Reply<'_, Duration> {
         let request = self
-            .request(&CHARGE, "rate", id)
+            .request(&CHARGE, Kind::Rate, id)
             .arg(charge.cost.as_micros().to_string())
             .arg(charge.capacity.as_micros().to_string())
             .arg(u8::from(charge.when_full == WhenFull::Reserve));
         Box::pin(async { self.number(request).await.map(Duration::from_micros) })
     }
 
-    fn attend(&self, id: BucketId, process: u64) -> BoxFuture<'_, Result<u32, RedisFault>> {
-        let request = self.request(&ATTEND, "fleet", id).arg(process).arg(millis(ATTENDANCE));
+    fn attend(&self, id: BucketId, process: u64) -> Reply<'_, u32> {
+        let request =
+            self.request(&ATTEND, Kind::Attendance, id).arg(process).arg(millis(ATTENDANCE));
         Box::pin(self.number(request))
     }
 }

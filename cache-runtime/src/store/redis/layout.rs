@@ -15,6 +15,9 @@ pub(crate) enum Kind {
     TagToken = b't',
     Channel = b'm',
     Probe = b'p',
+    Hot = b'h',
+    Rate = b'r',
+    Attendance = b'a',
 }
 
 /// Names keys as `<namespace>:<kind>/<name>[/<key>]`. Neither namespace nor name holds a slash, so

@@ -1,0 +1,87 @@
+//! One sorted set for each window, which expires soon after it.
+
+use std::time::Duration;
+
+use super::{Count, CountStore, Window};
+use crate::RedisFault;
+use crate::clock::millis;
+use crate::function::registry;
+use crate::key::Key;
+use crate::store::Reply;
+use crate::store::redis::layout::{Kind, Layout};
+use crate::store::redis::link::{Link, Request, Script};
+
+static ADD: Script = Script::new(include_str!("add.lua"));
+
+const MAX_RANKED: usize = 10_000;
+
+pub(crate) struct RedisCounts {
+    link: Link,
+    layout: Layout,
+}
+
+impl RedisCounts {
+    pub(crate) fn new(link: Link, namespace: &str) -> Self {
+        Self { link, layout: Layout::new(namespace) }
+    }
+
+    fn ranking(&self, window: Window) -> String {
+        self.layout.key(Kind::Hot, &format!("{}:{}", window.length, window.number))
+    }
+}
+
+/// The key's length in words, the key, and the function's name.
+fn member(count: &Count) -> Vec<u8> {
+    let mut member = vec![u8::try_from(count.key.words().len()).unwrap_or(u8::MAX)];
+    count.key.write_wire(&mut member);
+    member.extend_from_slice(registry::all()[count.function].name.as_bytes());
+    member
+}
+
+fn parse(member: &[u8], score: &str) -> Option<Count> {
+    let (words, rest) = member.split_first()?;
+    let (key, name) = rest.split_at_checked(usize::from(*words) * size_of::<u64>())?;
+    Some(Count {
+        function: registry::index_of(str::from_utf8(name).ok()?)?,
+        key: Key::from_wire(key)?,
+        calls: score.parse().ok()?,
+    })
+}
+
+impl CountStore for RedisCounts {
+    fn now(&self) -> Reply<'_, Duration> {
+        // Every reply carries its server's time. One fixed key makes a cluster use one clock.
+        let request = Request::command("GET", self.layout.key(Kind::Hot, "clock").as_bytes());
+        Box::pin(async {
+            let reply = self.link.send(vec![request]).await?.pop().ok_or(RedisFault::Unexpected)?;
+            Ok(Duration::from_millis(reply.server_now))
+        })
+    }
+
+    fn add<'a>(&'a self, window: Window, counts: &'a [Count]) -> Reply<'a, ()> {
+        let mut request = Request::script(&ADD, self.ranking(window).as_bytes())
+            .arg(millis(window.kept_for()))
+            .arg(MAX_RANKED);
+        for count in counts {
+            request = request.arg(count.calls).arg(member(count));
+        }
+        Box::pin(async { self.link.send_one(request).await.map(drop) })
+    }
+
+    fn top(&self, window: Window, limit: usize, least: u64) -> Reply<'_, Vec<Count>> {
+        let request = Request::command("ZREVRANGEBYSCORE", self.ranking(window).as_bytes()).arg((
+            "+inf",
+            least,
+            "WITHSCORES",
+            "LIMIT",
+            0,
+            limit,
+        ));
+        Box::pin(async {
+            let ranked: Vec<(Vec<u8>, String)> =
+                redis::from_redis_value(self.link.send_one(request).await?)
+                    .map_err(|_| RedisFault::Unexpected)?;
+            Ok(ranked.iter().filter_map(|(member, score)| parse(member, score)).collect())
+        })
+    }
+}
