@@ -3,12 +3,14 @@
 //! A value is copied either way by claiming on the target, then reading the source, then filling.
 //! An invalidation goes to the primary, the backup and the primary again. So a copy that read an
 //! old value has claimed before the invalidation reached its target, and is fenced or dropped.
+//! A server that has just come back is passed over while the fleet replays what it missed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::replay::Replaying;
 use super::{
     Address, Change, Claim, Claimed, Entries, Grant, Lane, Mode, ProcessId, Read, Reply, Server,
     Settled, View, Write,
@@ -23,24 +25,31 @@ const COPIES_AT_ONCE: usize = 128;
 const COPY_FENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Backed {
-    primary: Arc<dyn Entries>,
-    backup: Arc<dyn Entries>,
+    primary: Arc<Replaying>,
+    backup: Arc<Replaying>,
     tasks: Tasks,
     queue: Arc<Semaphore>,
     workers: Arc<Semaphore>,
 }
 
 impl Backed {
-    pub(crate) fn new(primary: Arc<dyn Entries>, backup: Arc<dyn Entries>, tasks: Tasks) -> Self {
+    pub(crate) fn new(primary: Arc<Replaying>, backup: Arc<Replaying>, tasks: Tasks) -> Self {
         let [queue, workers] = [MOST_COPIES, COPIES_AT_ONCE].map(|n| Arc::new(Semaphore::new(n)));
         Self { primary, backup, tasks, queue, workers }
     }
 
-    fn server(&self, server: Server) -> &Arc<dyn Entries> {
+    fn server(&self, server: Server) -> &Arc<Replaying> {
         match server {
             Server::Primary => &self.primary,
             Server::Backup => &self.backup,
         }
+    }
+
+    /// Reads the backup, so that a load which follows takes its lease there too.
+    async fn stand_in(&self, at: &Address, lane: Lane) -> Result<Read, RedisFault> {
+        let mut read = self.backup.read(at, lane).await?;
+        read.view.server = Server::Backup;
+        Ok(read)
     }
 
     fn copy_later(&self, target: Server, at: &Address, lane: Lane) {
@@ -95,6 +104,15 @@ async fn copy(
 impl Entries for Backed {
     fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
         Box::pin(async move {
+            if !self.backup.is_settled() {
+                return self.primary.read(at, lane).await;
+            }
+            if !self.primary.is_settled() {
+                return match self.stand_in(at, lane).await {
+                    Err(_) => self.primary.read(at, lane).await,
+                    read => read,
+                };
+            }
             match self.primary.read(at, lane).await {
                 Ok(Read { envelope: None, view }) => {
                     let envelope = self.backup.read(at, lane).await.ok().and_then(|it| it.envelope);
@@ -104,11 +122,7 @@ impl Entries for Backed {
                     Ok(Read { envelope, view })
                 }
                 Ok(read) => Ok(read),
-                Err(_) => {
-                    let mut read = self.backup.read(at, lane).await?;
-                    read.view.server = Server::Backup;
-                    Ok(read)
-                }
+                Err(_) => self.stand_in(at, lane).await,
             }
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -18,6 +18,8 @@ use crate::error::RedisFault;
 
 /// How far back a new master may have lost acknowledged writes.
 const FAILOVER_WINDOW: Duration = Duration::from_secs(30);
+/// How long the whole fleet takes to find a server back, and to replay what it owes there.
+const SETTLING: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 const REPLAYS_AT_ONCE: usize = 256;
 
@@ -28,6 +30,10 @@ pub(crate) struct Backlog {
     /// The length of `owed`, for the calls that find it empty.
     owed_count: AtomicUsize,
     work: Notify,
+    /// How often the master has changed. Raised while `state` is locked.
+    masters: AtomicU64,
+    /// The [`Moment`] from which other processes should owe the server nothing either.
+    settled_from: AtomicU64,
 }
 
 #[derive(Default)]
@@ -56,8 +62,8 @@ impl State {
 
 impl Backlog {
     pub(crate) fn new(clock: Clock) -> Arc<Self> {
-        let (state, owed_count, work) = Default::default();
-        Arc::new(Self { clock, state, owed_count, work })
+        let (state, owed_count, work, masters, settled_from) = Default::default();
+        Arc::new(Self { clock, state, owed_count, work, masters, settled_from })
     }
 
     /// Wraps `listener`, to see the server's events first.
@@ -70,13 +76,16 @@ impl Backlog {
                     backlog.update(|state| state.forget_before(moment - FAILOVER_WINDOW));
                 }
                 Event::MasterChanged => backlog.update(|state| {
+                    backlog.masters.fetch_add(1, Ordering::AcqRel);
                     let recent = std::mem::take(&mut state.recent).into_iter().map(|(_, it)| it);
                     let overflow = std::mem::take(&mut state.recent_overflow).into_keys();
                     recent.chain(overflow).for_each(|change| state.owe(change));
                 }),
+                Event::Down => backlog.settled_from.store(Moment::NEVER.0, Ordering::Release),
                 _ => {}
             }
             if matches!(event, Event::Up | Event::MasterChanged) {
+                backlog.settled_from.store((backlog.clock.now() + SETTLING).0, Ordering::Release);
                 backlog.work.notify_one();
             }
             listener(event);
@@ -97,14 +106,19 @@ impl Backlog {
         }
     }
 
-    fn taken(&self, change: &Change) {
+    /// Notes a change that was sent when the master had changed `masters` times.
+    fn taken(&self, change: &Change, masters: u64) {
         let now = self.clock.now();
-        let mut state = self.state.lock();
-        if state.recent.len() < QUEUE_LIMIT {
-            state.recent.push_back((now, change.clone()));
-        } else {
-            state.recent_overflow.insert(change.widened(), now);
-        }
+        self.update(|state| {
+            if self.masters.load(Ordering::Acquire) != masters {
+                // The old master may have taken it, after the recent ones were owed to the new.
+                state.owe(change.clone());
+            } else if state.recent.len() < QUEUE_LIMIT {
+                state.recent.push_back((now, change.clone()));
+            } else {
+                state.recent_overflow.insert(change.widened(), now);
+            }
+        });
     }
 
     /// Fails if the server may still hold something at `at` that this process has invalidated.
@@ -153,7 +167,9 @@ impl Replaying {
         if !self.server.is_up() {
             return;
         }
-        let owed = self.backlog.state.lock().owed.clone();
+        let mut owed = Vec::from_iter(self.backlog.state.lock().owed.clone());
+        // Or those for a dead shard would always come first, and keep the others from theirs.
+        fastrand::shuffle(&mut owed);
         let replays = stream::iter(owed).map(|(change, serial)| self.replay_one(change, serial));
         let failures = replays.buffer_unordered(REPLAYS_AT_ONCE).filter(|sent| {
             let failed = sent.is_err();
@@ -162,9 +178,21 @@ impl Replaying {
         failures.take(REPLAYS_AT_ONCE).count().await;
     }
 
+    /// False in an outage and just after it, when the server may hold what another process has
+    /// invalidated meanwhile.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.backlog.clock.now().0 >= self.backlog.settled_from.load(Ordering::Acquire)
+    }
+
+    async fn send(&self, change: &Change, sender: ProcessId) -> Result<(), RedisFault> {
+        let masters = self.backlog.masters.load(Ordering::Acquire);
+        self.server.apply(change, sender).await?;
+        self.backlog.taken(change, masters);
+        Ok(())
+    }
+
     async fn replay_one(&self, change: Change, serial: u64) -> Result<(), RedisFault> {
-        self.server.apply(&change, ProcessId::NOBODY).await?;
-        self.backlog.taken(&change);
+        self.send(&change, ProcessId::NOBODY).await?;
         if let Some(primary) = &self.restores {
             // A failure is the primary's backlog from here on.
             _ = primary.apply(&change, ProcessId::NOBODY).await;
@@ -207,10 +235,8 @@ impl Entries for Replaying {
 
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
         Box::pin(async move {
-            let applied = self.server.apply(change, sender).await;
-            if applied.is_ok() {
-                self.backlog.taken(change);
-            } else {
+            let applied = self.send(change, sender).await;
+            if applied.is_err() {
                 self.backlog.update(|state| state.owe(change.clone()));
             }
             applied

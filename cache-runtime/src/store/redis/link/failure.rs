@@ -58,6 +58,12 @@ impl From<io::Error> for Failure {
         match error.kind() {
             // Another protocol, a bad certificate, or a socket that this user may not open.
             io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied => Self::refused(error),
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+                Self::unreachable(format_args!(
+                    "{error}; if that always happens, the server may want rediss:// or a client \
+                     certificate"
+                ))
+            }
             _ => Self::unreachable(error),
         }
     }

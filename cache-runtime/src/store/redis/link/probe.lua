@@ -1,28 +1,23 @@
+-- Runs every command that the cache uses, so that a gap in the ACL shows at start-up.
 local key = KEYS[1]
-
--- Redis does not always say which command it denied.
-local function try(command, ...)
-  local reply = redis.pcall(command, ...)
-  if type(reply) == 'table' and reply.err then
-    error({ err = string.gsub(reply.err, '^-', '') .. ' (in ' .. command .. ')' })
-  end
+local commands = {
+  -- DEL comes first: once it is known to work, the key cannot be left behind.
+  {'DEL', key}, {'TIME'}, {'TYPE', key}, {'PTTL', key}, {'PEXPIRE', key, 1},
+  {'GET', key}, {'SET', key, 1}, {'DEL', key},
+  {'HSET', key, 1, 1}, {'HGET', key, 1}, {'HMGET', key, 1}, {'HEXISTS', key, 1}, {'HKEYS', key},
+  {'HDEL', key, 1},
+  {'ZADD', key, 1, 1}, {'ZINCRBY', key, 1, 1}, {'ZCARD', key}, {'ZREVRANGEBYSCORE', key, 1, 0},
+  {'ZREMRANGEBYRANK', key, 0, 0}, {'ZREMRANGEBYSCORE', key, 0, 1},
+}
+for _, channel in ipairs(ARGV) do
+  table.insert(commands, {'PUBLISH', channel, ''})
 end
 
-local ok, failure = pcall(function()
-  for _, channel in ipairs(ARGV) do
-    try('PUBLISH', channel, '')
+for _, command in ipairs(commands) do
+  local reply = redis.pcall(unpack(command))
+  if type(reply) == 'table' and reply.err then
+    redis.pcall('DEL', key)
+    -- Redis does not always say which command it denied.
+    return {err = string.gsub(reply.err, '^-', '') .. ' (in ' .. command[1] .. ')'}
   end
-  try('TIME')
-  -- DEL comes first: once it is known to work, the key cannot be left behind.
-  try('DEL', key)
-  try('SET', key, 1, 'PX', 1000)
-  try('GET', key)
-  try('DEL', key)
-  try('HSET', key, 'field', 1)
-  try('HGET', key, 'field')
-  try('PEXPIRE', key, 1000)
-end)
-redis.pcall('DEL', key)
-if not ok then
-  return type(failure) == 'table' and failure or redis.error_reply(failure)
 end
