@@ -1,5 +1,6 @@
 //! One attribute that protects a database from cache stampedes.
 
+mod call;
 mod clock;
 mod config;
 mod display;
@@ -24,6 +25,10 @@ mod tasks;
 pub mod testing;
 mod transaction;
 
+pub use cache_macros::cached;
+#[doc(hidden)]
+pub use call::__private;
+pub use call::{Entry, Source};
 pub use config::{
     Config, FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RedisTarget, RefreshConfig,
 };

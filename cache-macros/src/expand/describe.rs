@@ -1,0 +1,135 @@
+//! The start of an expansion: the static that holds the options, and the site that knows the types.
+
+use std::time::Duration;
+
+use proc_macro2::{Literal, TokenStream};
+use quote::format_ident;
+use syn::spanned::Spanned;
+use syn::{Expr, Ident};
+
+use super::runtime;
+use crate::check::Model;
+use crate::parse::{Bloom, Options, Period, Tier};
+
+pub(super) fn describe(model: &Model) -> TokenStream {
+    let runtime = runtime(model);
+    let spec = spec(model);
+    let site = site(model);
+    code! {
+        use #runtime::__private as __cache;
+        struct __Marker;
+        static __FUNCTION: __cache::Function = __cache::Function::new(#spec);
+        __cache::submit!(__cache::Registration(&__FUNCTION));
+        #site
+    }
+}
+
+/// Only the options that were given appear.
+fn spec(model: &Model) -> TokenStream {
+    let options = &model.options;
+    let strategy = format_ident!("{}", format!("{:?}", options.strategy));
+    let key_parts = Literal::usize_unsuffixed(model.key.len());
+    let given = [
+        options.entry.as_ref().map(|entry| {
+            let names = [&entry.name, &model.function.sig.ident];
+            let names = names.map(|name| syn::ext::IdentExt::unraw(name).to_string());
+            code!(entry: __cache::Some((#(#names),*)))
+        }),
+        options.name.as_ref().map(|name| code!(name: __cache::Some(#name))),
+        options.version.as_ref().map(|version| code!(version: #version)),
+        options.given("tier").map(|_| {
+            let tier = format_ident!("{}", format!("{:?}", options.tier));
+            code!(tier: __cache::Tier::#tier)
+        }),
+        options.secret.then(|| code!(exposure: __cache::Exposure::Secret)),
+        options.origin.as_ref().map(|origin| code!(origin: #origin)),
+        options.bloom.as_ref().map(|Bloom { items, error }| {
+            code!(bloom: __cache::Some(__cache::Bloom { items: #items, error: #error }))
+        }),
+        timing(options),
+    ];
+    let given = given.into_iter().flatten();
+    code! {
+        __cache::Spec {
+            marker: ::core::any::type_name::<__Marker>,
+            location: (::core::file!(), ::core::line!(), ::core::column!()),
+            strategy: __cache::Strategy::#strategy,
+            key_parts: #key_parts,
+            #(#given,)*
+            ..__cache::Spec::DEFAULT
+        }
+    }
+}
+
+fn timing(options: &Options) -> Option<TokenStream> {
+    let periods = options.periods.iter().map(|(option, period)| {
+        let (field, duration) = (field(option), duration(period));
+        code!(#field: __cache::Some(#duration))
+    });
+    let jitter = options.jitter.iter().map(|jitter| code!(jitter: __cache::Some(#jitter)));
+    let fields: Vec<_> = periods.chain(jitter).collect();
+    (!fields.is_empty())
+        .then(|| code!(timing: || __cache::Timing { #(#fields,)* ..__cache::Timing::DEFAULT }))
+}
+
+fn duration(period: &Period) -> TokenStream {
+    match period {
+        Period::Expression(expr) => code!(#expr),
+        Period::Literal(Duration::MAX) => code!(__cache::Duration::MAX),
+        Period::Literal(duration) => {
+            let seconds = Literal::u64_unsuffixed(duration.as_secs());
+            if duration.subsec_nanos() == 0 {
+                return code!(__cache::Duration::from_secs(#seconds));
+            }
+            let nanos = Literal::u32_unsuffixed(duration.subsec_nanos());
+            code!(__cache::Duration::new(#seconds, #nanos))
+        }
+    }
+}
+
+/// What the types can do is found here, where they are declared: see the runtime's `Probe`.
+fn site(model: &Model) -> TokenStream {
+    let (options, output) = (&model.options, &model.function.output);
+    let at = output.span();
+    let mut traits = Vec::new();
+    if options.tier != Tier::Local {
+        traits.push(code!(at at => codec: probe.codec()));
+        traits.extend((!options.unverified).then(|| code!(same: probe.same())));
+    }
+    if options.given("clone_error").is_none() {
+        traits.push(code!(share_error: probe.share_error()));
+    }
+    traits.push(match (&options.fallback, options.given("timeout")) {
+        (Some(_), _) => code!(refusal: __cache::Refusal::Fallback),
+        (None, Some(timeout)) => code!(at timeout.span() => refusal: probe.required_refusal()),
+        (None, None) => code!(refusal: probe.refusal()),
+    });
+    traits.extend(options.callbacks.iter().map(|(option, function)| callback(option, function)));
+    let nullable = options
+        .given("bloom")
+        .map(|bloom| code!(at bloom.span() => let _ = __cache::absent::<#output>;));
+    let traits = code!(|probe| __cache::Traits { #(#traits,)* ..probe.defaults() });
+    code! {at at =>
+        #nullable
+        let site = __cache::returning::<#output>().shape().site(&__FUNCTION, || (), #traits);
+    }
+}
+
+fn callback(option: &Ident, function: &Expr) -> TokenStream {
+    let function = match function {
+        Expr::Closure(_) => code!(#function),
+        // Through a closure, a function of `&str` also takes a `&String`.
+        Expr::Path(_) => code!(at function.span() => |value| #function(value)),
+        _ => code!(at function.span() => |value| (#function)(value)),
+    };
+    if option == "clone_error" {
+        code!(at option.span() => share_error: probe.share_error_by(#function))
+    } else {
+        let field = field(option);
+        code!(#field: __cache::Some(#function))
+    }
+}
+
+fn field(option: &Ident) -> Ident {
+    Ident::new(&option.to_string(), proc_macro2::Span::mixed_site())
+}

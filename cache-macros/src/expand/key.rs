@@ -1,0 +1,83 @@
+//! The synchronous start of a call: `valid_if`, the key, and the look in process memory.
+
+use proc_macro2::TokenStream;
+use syn::Expr;
+use syn::spanned::Spanned;
+
+use super::places::{Access, Scope};
+use crate::check::Model;
+
+/// Statements that return a hit, and otherwise leave `call` for the flow.
+pub(super) fn look_up_in_place(model: &Model) -> TokenStream {
+    let mut scope = Scope::new(model, Access::Direct);
+    let check = invalid(model, &mut scope).map(|(invalid, absent)| {
+        let invalid = scope.enclose(&invalid);
+        code!(if #invalid { return #absent; })
+    });
+    let (key, tags) = (key(model, &mut scope), tags(model, &mut scope));
+    let look_up = scope.enclose(&code!(site.look_up(#key, #tags)));
+    code! {
+        #check
+        let call = match #look_up {
+            __cache::Local::Hit(output) => return output,
+            __cache::Local::Miss(call) => call,
+        };
+    }
+}
+
+/// The same for an entry, which holds the arguments and lends them.
+pub(super) fn look_up_for_entry(model: &Model) -> TokenStream {
+    let mut scope = Scope::new(model, Access::Borrowed);
+    let check = invalid(model, &mut scope).map(|(invalid, absent)| {
+        code!(if purpose.loads() && #invalid { return __cache::Local::Hit(#absent); })
+    });
+    let (key, tags) = (key(model, &mut scope), tags(model, &mut scope));
+    let bindings = scope.bindings();
+    code!(#bindings #check site.look_up_for(purpose, #key, #tags))
+}
+
+/// A reference to the tuple of the key's parts.
+pub(super) fn key(model: &Model, scope: &mut Scope) -> TokenStream {
+    let parts = model.key.iter().map(|part| serializable(part, scope));
+    code!(&(#(#parts,)*))
+}
+
+/// A closure, because a hit needs no tags.
+fn tags(model: &Model, scope: &mut Scope) -> TokenStream {
+    if model.options.tags.is_empty() {
+        return code!(__cache::no_tags);
+    }
+    let tags = model.options.tags.iter().map(|tag| serializable(tag, scope));
+    code!(|| [#(__cache::Key::tag(&#tags)),*])
+}
+
+/// The negated `valid_if`, and the answer when it holds.
+fn invalid(model: &Model, scope: &mut Scope) -> Option<(TokenStream, TokenStream)> {
+    let condition = scope.adapt(model.options.valid_if.as_ref()?);
+    let (option, output) = (model.options.given("valid_if")?, &model.function.output);
+    Some((code!(!(#condition)), code!(at option.span() => __cache::absent::<#output>())))
+}
+
+fn serializable(expr: &Expr, scope: &mut Scope) -> TokenStream {
+    let borrowed = borrow(&scope.adapt(expr));
+    code!(at expr.span() => __cache::part(#borrowed))
+}
+
+/// A tuple is borrowed element by element, since building it would move them.
+fn borrow(expr: &Expr) -> TokenStream {
+    match expr {
+        Expr::Group(group) => borrow(&group.expr),
+        Expr::Paren(paren) => borrow(&paren.expr),
+        Expr::Tuple(tuple) => {
+            let elements = tuple.elems.iter().map(borrow);
+            code!(at expr.span() => &(#(#elements,)*))
+        }
+        // Printing a syntax tree adds the parentheses that precedence needs.
+        _ => {
+            let mut reference: syn::ExprReference = syn::parse_quote!(&());
+            reference.and_token.span = proc_macro2::Span::mixed_site().located_at(expr.span());
+            *reference.expr = expr.clone();
+            code!(#reference)
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Finds out what a declared type is and can do, by method resolution.
+//!
+//! Each probe dereferences to one of a lower rank. A method call takes the highest rank whose
+//! bounds hold where the call is written: in the user's function, which knows the declared type.
+//! That sees through aliases, and needs no trait in scope.
+
+#![expect(clippy::unused_self, reason = "the receiver's type is what selects each method")]
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::bounds::{CachedValue, Refusable, SharedValue};
+use super::shape::{Holds, NotAResult, Output};
+use super::site::Site;
+use super::typing::{Encoding, Refusal, Same, ShareError, Traits, Typed, Typing, typed};
+use crate::function::Function;
+use crate::payload::{same_by_debug, same_by_eq};
+
+/// Tells which of the four shapes the output `R` has.
+pub struct Returning<R, const RANK: u8>(PhantomData<fn() -> R>);
+
+/// Tells what the output `R`, its value `V`, its error `E` and the value's content `T` can do.
+pub struct Probe<R, V, E, T, const RANK: u8 = 3>(PhantomData<Layers<R, V, E, T>>);
+
+type Layers<R, V, E, T> = fn() -> (R, V, E, T);
+
+macro_rules! outranks {
+    ($probe:ident<$($param:ident),*>, $high:literal, $low:literal) => {
+        impl<$($param),*> Deref for $probe<$($param,)* $high> {
+            type Target = $probe<$($param,)* $low>;
+
+            #[inline]
+            fn deref(&self) -> &Self::Target {
+                &$probe(PhantomData)
+            }
+        }
+    };
+}
+
+outranks!(Returning<R>, 2, 1);
+outranks!(Returning<R>, 1, 0);
+outranks!(Probe<R, V, E, T>, 3, 2);
+outranks!(Probe<R, V, E, T>, 2, 1);
+outranks!(Probe<R, V, E, T>, 1, 0);
+
+/// Starts the description of a function's output.
+#[must_use]
+pub fn returning<R>() -> Returning<R, 2> {
+    Returning(PhantomData)
+}
+
+impl<T, E> Returning<Result<Option<T>, E>, 2> {
+    pub fn shape(&self) -> Probe<Result<Option<T>, E>, Option<T>, E, T> {
+        Probe::NEW
+    }
+}
+
+impl<T, E> Returning<Result<T, E>, 1> {
+    pub fn shape(&self) -> Probe<Result<T, E>, T, E, T> {
+        Probe::NEW
+    }
+}
+
+impl<T> Returning<Option<T>, 1> {
+    pub fn shape(&self) -> Probe<Option<T>, Option<T>, NotAResult, T> {
+        Probe::NEW
+    }
+}
+
+impl<T> Returning<T, 0> {
+    pub fn shape(&self) -> Probe<T, T, NotAResult, T> {
+        Probe::NEW
+    }
+}
+
+/// What is required: a bound that fails here is the user's one compile error.
+impl<R, V, E, T> Probe<R, V, E, T> {
+    pub(super) const NEW: Self = Self(PhantomData);
+
+    /// A closure's type has all the generic arguments of the function around it, `Self` and
+    /// `impl Trait` among them, so `instantiation` tells instantiations apart.
+    #[inline]
+    pub fn site<I>(
+        self,
+        function: &'static Function,
+        instantiation: I,
+        traits: fn(Self) -> Traits<R, V, E>,
+    ) -> Site<impl Typing<Output = R> + use<R, V, E, T, I>, I>
+    where
+        R: Output<V, E> + 'static,
+        V: CachedValue + Holds<T>,
+        E: 'static,
+        T: 'static,
+    {
+        Site::new(function, Typed(traits), instantiation)
+    }
+
+    pub fn defaults(&self) -> Traits<R, V, E> {
+        Traits::NONE
+    }
+
+    pub fn codec(&self) -> Option<Encoding>
+    where
+        T: SharedValue,
+        V: Holds<T> + Send + Sync + 'static,
+    {
+        Some(Encoding::of::<V, T>())
+    }
+
+    pub fn required_refusal(&self) -> Refusal<R>
+    where
+        R: Refusable,
+    {
+        Refusal::Convert(R::refused)
+    }
+
+    pub fn share_error_by(&self, clone: fn(&E) -> E) -> Option<ShareError<E>>
+    where
+        R: Output<V, E> + Send + 'static,
+        E: Send + 'static,
+    {
+        Some(ShareError::by::<R, V>(clone))
+    }
+}
+
+/// A NaN is unequal to itself, which leaves the question to `Debug`.
+impl<R, V: PartialEq + Debug + 'static, E, T> Probe<R, V, E, T, 3> {
+    pub fn same(&self) -> Option<Same> {
+        Some(|a, b| {
+            let (a, b) = (typed::<V>(a), typed::<V>(b));
+            same_by_eq(a, b).unwrap_or_else(|| same_by_debug(a, b))
+        })
+    }
+}
+
+impl<R, V: PartialEq + 'static, E, T> Probe<R, V, E, T, 2> {
+    pub fn same(&self) -> Option<Same> {
+        Some(|a, b| same_by_eq(typed::<V>(a), typed::<V>(b)).unwrap_or(true))
+    }
+}
+
+impl<R, V: Debug + 'static, E, T> Probe<R, V, E, T, 1> {
+    pub fn same(&self) -> Option<Same> {
+        Some(|a, b| same_by_debug(typed::<V>(a), typed::<V>(b)))
+    }
+}
+
+impl<V: Send + 'static, E: Clone + Send + 'static, T> Probe<Result<V, E>, V, E, T, 1> {
+    pub fn share_error(&self) -> Option<ShareError<E>> {
+        Some(ShareError::by::<Result<V, E>, V>(E::clone))
+    }
+}
+
+impl<R: Refusable, V, E, T> Probe<R, V, E, T, 1> {
+    pub fn refusal(&self) -> Refusal<R> {
+        Refusal::Convert(R::refused)
+    }
+}
+
+impl<R, V, E, T> Probe<R, V, E, T, 0> {
+    pub fn same(&self) -> Option<Same> {
+        None
+    }
+
+    pub fn share_error(&self) -> Option<ShareError<E>> {
+        None
+    }
+
+    pub fn refusal(&self) -> Refusal<R> {
+        Refusal::Impossible
+    }
+}

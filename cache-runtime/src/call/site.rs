@@ -1,0 +1,210 @@
+//! One instantiation of a cached function, as its generated code uses it.
+
+use std::any::{TypeId, type_name};
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+use std::pin::Pin;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use super::owned::Loader;
+use super::steps::{Call, Lease};
+use super::typing::Typing;
+use crate::function::Function;
+use crate::guard::Rejected;
+use crate::key::{Key, KeyError};
+use crate::load::{self, Answer};
+
+/// What process memory had to say.
+pub enum Local<R, Rest> {
+    Hit(R),
+    Miss(Rest),
+}
+
+/// Why an entry evaluates its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To call the function.
+    Call,
+    /// To load, whatever process memory holds.
+    Load,
+    /// To change or inspect what is cached.
+    Address,
+}
+
+impl Purpose {
+    /// Whether `valid_if` applies. An invalidation must go out even for a key that is invalid now.
+    #[inline]
+    pub fn loads(self) -> bool {
+        self != Self::Address
+    }
+}
+
+/// `I` is a type that only this instantiation has.
+pub struct Site<Y, I> {
+    function: &'static Function,
+    pub(super) typing: Y,
+    instantiation: PhantomData<fn() -> I>,
+}
+
+impl<Y: Copy, I> Clone for Site<Y, I> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Y: Copy, I> Copy for Site<Y, I> {}
+
+impl<Y: Typing, I> Site<Y, I> {
+    #[inline]
+    pub(super) fn new(function: &'static Function, typing: Y, _: I) -> Self {
+        Self { function, typing, instantiation: PhantomData }
+    }
+
+    /// Answers from process memory, or begins a call on the current runtime.
+    #[inline]
+    pub fn look_up<const TAGS: usize>(
+        self,
+        key: &impl Serialize,
+        tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
+    ) -> Local<Y::Output, Call> {
+        match self.look_up_for(Purpose::Call, key, tags) {
+            Local::Hit(output) => Local::Hit(output),
+            Local::Miss(address) => Local::Miss(address.read()),
+        }
+    }
+
+    #[inline]
+    pub fn look_up_for<const TAGS: usize>(
+        self,
+        purpose: Purpose,
+        key: &impl Serialize,
+        tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
+    ) -> Local<Y::Output, Address<Y>> {
+        if purpose == Purpose::Call
+            && let Some(output) = Y::hit(self.function, typeid::of::<I>(), key)
+        {
+            return Local::Hit(output);
+        }
+        Local::Miss(self.address(key, tags))
+    }
+
+    #[cold]
+    fn address<const TAGS: usize>(
+        self,
+        key: &impl Serialize,
+        tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
+    ) -> Address<Y> {
+        Address {
+            function: self.function,
+            typing: self.typing,
+            instance: typeid::of::<I>(),
+            instance_name: type_name::<I>(),
+            key: Key::new(key, self.function.spec.exposure),
+            tags: tags().into_iter().collect(),
+        }
+    }
+
+    /// The output in an answer, unless that is a refusal.
+    pub fn open(self, envelope: Answer) -> Result<Y::Output, Rejected> {
+        _ = self;
+        Y::open(envelope)
+    }
+
+    /// Awaits the load and stores its value. An error frees the lease, and may give way to a stale
+    /// value; it is never held across an await, so it need not be `Send`.
+    pub async fn store<R>(
+        self,
+        lease: Lease,
+        load: impl Future<Output = Result<R, Rejected>>,
+    ) -> Result<R, Rejected>
+    where
+        Y: Typing<Output = R>,
+    {
+        let storing = match settle(self.typing, lease, load.await) {
+            ControlFlow::Break(outcome) => return outcome,
+            ControlFlow::Continue(storing) => storing,
+        };
+        Y::open(storing.await)
+    }
+
+    /// The body with its owned arguments, for a background strategy.
+    pub fn loader<A, F>(self, arguments: A, body: fn(A) -> F) -> Loader<A>
+    where
+        A: 'static,
+        F: Future<Output = Y::Output> + Send + 'static,
+        Y::Output: Send,
+    {
+        let typing = self.typing;
+        let load =
+            move |arguments| body(arguments).map(move |output| erase(typing, output)).boxed();
+        Loader::new(arguments, Box::new(load), self.function.spec.exposure)
+    }
+
+    /// The function's output, for one that has no `fallback`.
+    pub fn finish(self, outcome: Result<Y::Output, Rejected>) -> Y::Output {
+        outcome.unwrap_or_else(|why| self.typing.refused(why))
+    }
+}
+
+fn settle<Y: Typing>(
+    typing: Y,
+    lease: Lease,
+    loaded: Result<Y::Output, Rejected>,
+) -> ControlFlow<Result<Y::Output, Rejected>, BoxFuture<'static, Answer>> {
+    let Lease::Held(lease) = lease else { return ControlFlow::Break(loaded) };
+    ControlFlow::Break(match loaded.map(|output| typing.split(output)) {
+        Ok(Ok(value)) => return ControlFlow::Continue(Lease::store(lease, value)),
+        Ok(Err((error, failure))) => Ok(lease.fail(failure).map_or(error, Y::output)),
+        Err(why) => lease.refuse(why.clone()).map(Y::output).ok_or(why),
+    })
+}
+
+fn erase<Y: Typing<Output: Send>>(typing: Y, output: Y::Output) -> load::Loaded {
+    typing.split(output).map_err(|(error, failure)| (Box::new(error) as _, failure))
+}
+
+/// A key with its tags, not yet bound to a runtime.
+pub struct Address<Y> {
+    function: &'static Function,
+    typing: Y,
+    instance: TypeId,
+    instance_name: &'static str,
+    key: Result<Key, KeyError>,
+    tags: Result<Vec<Key>, KeyError>,
+}
+
+impl<Y: Typing> Address<Y> {
+    /// Binds to the current runtime.
+    pub(crate) fn bind(self) -> load::Call {
+        let Self { function, typing, instance, instance_name, key, tags } = self;
+        function.call(instance, &|| typing.hooks(generic_arguments(instance_name)), key, tags)
+    }
+
+    #[cold]
+    pub(super) fn read(self) -> Call {
+        Call::Cached(self.bind().read())
+    }
+}
+
+/// The part of a closure's type name that shows generic arguments. The rest is the function's
+/// path, on which a function with a `name` must not depend.
+fn generic_arguments(closure: &str) -> &str {
+    closure.find('<').zip(closure.rfind('>')).map_or("", |(first, last)| &closure[first..=last])
+}
+
+/// The tags of a function without `tags(...)`.
+#[must_use]
+pub fn no_tags() -> [Result<Key, KeyError>; 0] {
+    []
+}
+
+/// Keeps all that follows a miss out of the function's own future, and out of its stack frame.
+/// The future keeps its type, and with it whether it is `Send`.
+#[cold]
+#[inline(never)]
+pub fn boxed<F: Future>(flow: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(flow())
+}
