@@ -1,0 +1,28 @@
+//! The read-through flow, with each test on every store that it applies to.
+
+/// Makes a test of each `async fn(World)` for each of the stores named.
+macro_rules! on {
+    ($($store:ident),+: $tests:tt) => {
+        $(on!(@store $store $tests);)+
+    };
+    (@store $store:ident [$($test:ident),+ $(,)?]) => {
+        mod $store {
+            $(#[test]
+            fn $test() {
+                crate::flow::support::World::$store(super::$test);
+            })+
+        }
+    };
+}
+
+mod ageing;
+mod coalescing;
+mod failure;
+mod invalidation;
+mod leases;
+mod local_tier;
+mod never_expire;
+mod processes;
+mod stored_format;
+mod support;
+mod transactions;

@@ -1,0 +1,3 @@
+//! The black-box suites. They share one binary, because linking is slow.
+
+mod flow;
