@@ -166,9 +166,7 @@ impl Drop for PinTask {
         // An error means that the key is unpinned already, and may have a new task.
         if self.schedule.has_changed().is_ok() {
             self.cache.pins.remove(&self.key);
-            self.cache
-                .copies
-                .with(self.key.words(), |copy| Some(copy.set_quiet_until(Moment::PAST)));
+            self.cache.copies.visit(&self.key, |copy| copy.set_quiet_until(Moment::PAST));
         }
     }
 }

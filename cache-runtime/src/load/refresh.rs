@@ -59,7 +59,7 @@ impl Run {
             let free_worker = async {
                 tokio::time::sleep(site.engine.config.refresh.takeover_after).await;
                 drop(worker);
-                std::future::pending().await
+                std::future::pending::<()>().await;
             };
             let reload = async {
                 if let Ran::Load(lease) = self.reload().await {

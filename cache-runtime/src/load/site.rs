@@ -172,10 +172,9 @@ impl Site {
 
     /// Lets hits take the copy until `until`, as far as its limits allow.
     pub(super) fn quiet_until(&self, until: Moment) {
-        self.cache.copies.with(self.key().words(), |copy| {
+        self.cache.copies.visit(self.key(), |copy| {
             let limit = if until == Moment::PAST { until } else { self.quiet_limit(&copy.known) };
             copy.set_quiet_until(until.min(limit));
-            Some(())
         });
     }
 

@@ -141,6 +141,14 @@ impl Copies {
         self.map.get(&Sought(key), &self.map.guard()).and_then(look)
     }
 
+    /// Adjusts a key's copy, if there is one.
+    pub(crate) fn visit(&self, key: &Key, adjust: impl FnOnce(&Copy)) {
+        self.with(key.words(), |copy| {
+            adjust(copy);
+            Some(())
+        });
+    }
+
     /// Keeps `known` unless a later copy is there. Returns how many copies it evicted.
     pub(crate) fn insert(&self, key: &Key, known: Known, marks: Marks, quiet_until: Moment) -> u64 {
         let guard = self.map.guard();

@@ -7,9 +7,8 @@ use parking_lot::Mutex;
 use super::{Floor, Tick};
 use crate::key::Key;
 
-/// The floors of one value's tags.
+/// The floors of one value's tags. The box makes the pointer thin, which keeps every copy small.
 #[derive(Clone, Default)]
-#[expect(clippy::redundant_allocation, reason = "a thin pointer keeps every copy small")]
 pub(crate) struct Marks(Option<Arc<Box<[Arc<Floor>]>>>);
 
 impl Marks {

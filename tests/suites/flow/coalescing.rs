@@ -142,7 +142,7 @@ async fn different_keys_do_not_wait_for_each_other(world: World) {
     }
     let (runtime, barrier) = (world.join().await, Barrier::new(200));
     let ids = runtime.scope(join_all((0..200).map(|id| meet(&barrier, id)))).await;
-    assert_eq!(ids, Vec::from_iter(0..200));
+    assert_eq!(ids, (0..200).collect::<Vec<_>>());
 }
 
 async fn stale_values_are_served_during_one_refresh(world: World) {

@@ -17,6 +17,12 @@ async fn four_children(redis: &Redis) -> [Child; 4] {
     children
 }
 
+fn signal(children: &mut [Child]) {
+    for child in children {
+        child.send(&());
+    }
+}
+
 async fn initialize(parent: &mut Parent) -> cache_runtime::Runtime {
     let url: String = parent.receive().await;
     let runtime = cache_runtime::init(patient_config(url)).await.unwrap();
@@ -46,12 +52,12 @@ async fn ten_thousand_tasks_cause_one_load_and_few_commands() {
     let redis = Redis::start();
     let mut children = four_children(&redis).await;
     let mut monitor = redis.monitor();
-    children.iter_mut().for_each(|child| child.send(&()));
+    signal(&mut children);
     let three_wait = "local key = redis.call('KEYS', 'cache:e/*')[1] \
                       for _, field in ipairs(key and redis.call('HKEYS', key) or {}) do \
                       if field:sub(1, 1) == 'w' then return redis.call('HSTRLEN', key, field) == 48 end end";
     eventually("three processes to wait", async || redis.query(("EVAL", three_wait, 0))).await;
-    children.iter_mut().for_each(|child| child.send(&()));
+    signal(&mut children);
     let mut loads = 0;
     for child in &mut children {
         loads += child.receive::<usize>().await;
@@ -89,7 +95,7 @@ async fn steady_traffic_causes_one_load_for_each_expiry_and_no_wait() {
     let redis = Redis::start();
     let mut children = four_children(&redis).await;
     let began = std::time::Instant::now();
-    children.iter_mut().for_each(|child| child.send(&()));
+    signal(&mut children);
     let mut loads = 0;
     for child in &mut children {
         let (own_loads, misses, values): (u64, u64, Vec<(u32, u64)>) = child.receive().await;

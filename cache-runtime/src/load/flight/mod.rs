@@ -41,9 +41,11 @@ impl<T> Flight<T> {
 
 /// The flights of one function.
 pub(super) struct Flights<T> {
-    /// Each with the number of its members.
-    by_key: Mutex<foldhash::HashMap<Key, (Arc<Flight<T>>, usize)>>,
+    by_key: Mutex<foldhash::HashMap<Key, Counted<T>>>,
 }
+
+/// A flight, and the number of its members.
+type Counted<T> = (Arc<Flight<T>>, usize);
 
 impl<T: Clone> Flights<T> {
     pub(super) fn new() -> Self {

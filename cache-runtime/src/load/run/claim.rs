@@ -20,6 +20,7 @@ const MOST_FUTILE_WAKES: u32 = 2;
 const LEASES_PER_FENCE: u32 = 4;
 
 /// How a claim came out.
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 enum Attempt {
     /// With a grant, or without one where there is no store to ask.
     Go(Option<(Grant, Renewal)>),
