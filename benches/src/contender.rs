@@ -1,0 +1,225 @@
+//! The caches that can share a page through Redis, and the floors, behind one interface.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use cache_runtime::cached;
+use cached::macros::concurrent_cached;
+use cached::{AsyncRedisCache, ConcurrentCachedAsyncExt, RedisCacheError};
+use multi_tier_cache::serialization::BincodeSerializer;
+use multi_tier_cache::{
+    CacheManager, CacheSerializer, CacheStrategy, InvalidationConfig, L1Cache, L2Cache,
+    MokaCacheConfig,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::bare::Bare;
+use crate::origin::{self, Page};
+
+/// As many as the cache keeps by default, and as `redis` keeps for client-side caching.
+pub const LOCAL_ENTRIES: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Mutex,
+    LogicalExpire,
+    RedisTier,
+    Tagged,
+    Cached,
+    CachedClientSide,
+    MultiTier,
+    Moka,
+    Bare,
+    SetNx,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mutex => "`mutex`",
+            Self::LogicalExpire => "`logical_expire`",
+            Self::RedisTier => "`tier = \"redis\"`",
+            Self::Tagged => "with two tags",
+            Self::Cached => "`cached`, Redis",
+            Self::CachedClientSide => "`cached`, client-side",
+            Self::MultiTier => "`multi-tier-cache`",
+            Self::Moka => "`moka`",
+            Self::Bare => "bare commands",
+            Self::SetNx => "`SET NX`, 50 ms retry",
+        }
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Mutex | Self::LogicalExpire | Self::RedisTier | Self::Tagged)
+    }
+}
+
+/// Where the peers connect, and how long they keep a page. Ours takes both from its `Config`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub url: String,
+    pub ttl: Duration,
+}
+
+/// `cached` builds its store inside the attribute, which can reach only a static.
+static CACHED_SETUP: OnceLock<Setup> = OnceLock::new();
+
+pub enum Contender {
+    Mutex,
+    LogicalExpire,
+    RedisTier,
+    Tagged,
+    Cached,
+    CachedClientSide,
+    MultiTier(CacheManager, CacheStrategy),
+    Moka(Moka<u64, Page>),
+    Bare(Bare),
+    SetNx(Bare),
+}
+
+impl Contender {
+    /// It lives as long as the process, as the attributes' statics do.
+    pub async fn connect(kind: Kind, setup: &Setup) -> &'static Self {
+        CACHED_SETUP.get_or_init(|| setup.clone());
+        Box::leak(Box::new(match kind {
+            Kind::Mutex => Self::Mutex,
+            Kind::LogicalExpire => Self::LogicalExpire,
+            Kind::RedisTier => Self::RedisTier,
+            Kind::Tagged => Self::Tagged,
+            Kind::Cached => Self::Cached,
+            Kind::CachedClientSide => Self::CachedClientSide,
+            Kind::MultiTier => {
+                Self::MultiTier(multi_tier(setup).await, CacheStrategy::Custom(setup.ttl))
+            }
+            Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES, setup.ttl)),
+            Kind::Bare => Self::Bare(Bare::connect(setup).await),
+            Kind::SetNx => Self::SetNx(Bare::connect(setup).await),
+        }))
+    }
+
+    pub async fn get(&self, id: u64) -> Page {
+        match self {
+            Self::Mutex => mutex(id).await,
+            Self::LogicalExpire => logical_expire(id).await,
+            Self::RedisTier => redis_tier(id).await,
+            Self::Tagged => tagged(id).await,
+            Self::Cached => cached_redis(id).await.expect("Redis answers"),
+            Self::CachedClientSide => cached_client_side(id).await.expect("Redis answers"),
+            Self::MultiTier(cache, ttl) => {
+                let (key, load) = (multi_tier_key(id), async || Ok(origin::load().await));
+                cache.get_or_compute_typed(&key, ttl.clone(), load).await.expect("Redis answers")
+            }
+            Self::Moka(cache) => cache.get_with(id, origin::load()).await,
+            Self::Bare(bare) => bare.get_or_load(id).await,
+            Self::SetNx(bare) => bare.get_or_load_locked(id).await,
+        }
+    }
+
+    pub async fn invalidate(&self, id: u64) {
+        let is_done = match self {
+            Self::Mutex => mutex_entry(id).invalidate().await.is_ok(),
+            Self::Cached | Self::CachedClientSide => {
+                let store = CACHED_REDIS.get_or_init(|| cached_store(false)).await;
+                store.async_delete(&id).await.is_ok()
+            }
+            Self::MultiTier(cache, _) => cache.invalidate(&multi_tier_key(id)).await.is_ok(),
+            Self::Bare(bare) => bare.delete(id).await.is_ok(),
+            _ => unreachable!("no section invalidates this contender"),
+        };
+        assert!(is_done, "Redis takes an invalidation");
+    }
+
+    /// Stores a new page, as after a write.
+    pub async fn set(&self, id: u64) {
+        let is_done = match self {
+            Self::Mutex => mutex_entry(id).set(origin::load().await).await.is_ok(),
+            Self::Cached => cached_redis_prime_cache(id).await.is_ok(),
+            Self::MultiTier(cache, ttl) => {
+                let bytes = SERIALIZER.serialize(&origin::load().await).expect("a plain value");
+                cache.set_with_broadcast(&multi_tier_key(id), bytes, ttl.clone()).await.is_ok()
+            }
+            Self::Bare(bare) => bare.set(id, &origin::load().await).await.is_ok(),
+            _ => unreachable!("no section sets this contender"),
+        };
+        assert!(is_done, "Redis takes a value");
+    }
+}
+
+#[cached(entry = mutex_entry)]
+pub async fn mutex(id: u64) -> Page {
+    origin::load().await
+}
+
+#[cached(strategy = "logical_expire")]
+async fn logical_expire(id: u64) -> Page {
+    origin::load().await
+}
+
+#[cached(tier = "redis")]
+async fn redis_tier(id: u64) -> Page {
+    origin::load().await
+}
+
+#[cached(tier = "redis", tags("catalog", ("shop", id % 100)))]
+async fn tagged(id: u64) -> Page {
+    origin::load().await
+}
+
+#[concurrent_cached(
+    ty = "AsyncRedisCache<u64, Page>",
+    create = { cached_store(false).await },
+    map_error = |error| error
+)]
+async fn cached_redis(id: u64) -> Result<Page, RedisCacheError> {
+    Ok(origin::load().await)
+}
+
+#[concurrent_cached(
+    ty = "AsyncRedisCache<u64, Page>",
+    create = { cached_store(true).await },
+    map_error = |error| error
+)]
+async fn cached_client_side(id: u64) -> Result<Page, RedisCacheError> {
+    Ok(origin::load().await)
+}
+
+async fn cached_store(client_side: bool) -> AsyncRedisCache<u64, Page> {
+    let Setup { url, ttl } = CACHED_SETUP.get().expect("a contender has connected");
+    let builder = AsyncRedisCache::builder("page").ttl(*ttl).connection_string(url);
+    builder.client_side_caching(client_side).build().await.expect("Redis is up")
+}
+
+/// With the hasher that `moka` advises for speed.
+pub type Moka<K, V> = moka::future::Cache<K, V, ahash::RandomState>;
+
+pub fn moka<K, V>(entries: u64, ttl: Duration) -> Moka<K, V>
+where
+    K: Eq + std::hash::Hash + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    let builder = moka::future::Cache::builder().max_capacity(entries).time_to_live(ttl);
+    builder.build_with_hasher(ahash::RandomState::new())
+}
+
+/// The fastest of its three.
+const SERIALIZER: CacheSerializer = CacheSerializer::Bincode(BincodeSerializer);
+
+pub async fn multi_tier(setup: &Setup) -> CacheManager {
+    // Without these limits it keeps a local copy for minutes, whatever the ttl.
+    let limits = MokaCacheConfig {
+        max_capacity: LOCAL_ENTRIES,
+        time_to_live: setup.ttl,
+        time_to_idle: setup.ttl,
+    };
+    let local = Arc::new(L1Cache::new(limits).expect("valid limits"));
+    let shared = Arc::new(L2Cache::with_url(&setup.url).await.expect("Redis is up"));
+    let messages = InvalidationConfig::default();
+    let cache = CacheManager::new_with_invalidation(local, shared, &setup.url, messages).await;
+    let mut cache = cache.expect("Redis is up");
+    cache.set_serializer(SERIALIZER);
+    cache
+}
+
+fn multi_tier_key(id: u64) -> String {
+    format!("multi-tier:{id}")
+}
