@@ -9,6 +9,8 @@ mod certificates;
 mod child;
 mod cluster;
 mod logs;
+#[cfg(doctest)]
+mod manual;
 mod monitor;
 mod port;
 mod postgres;
