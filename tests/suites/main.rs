@@ -1,3 +1,4 @@
 //! The black-box suites. They share one binary, because linking is slow.
 
 mod flow;
+mod signatures;

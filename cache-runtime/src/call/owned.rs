@@ -18,6 +18,7 @@ pub struct Kept<T> {
     clone: fn(&T) -> T,
 }
 
+/// Takes an argument that was passed by value.
 pub fn keep<T: KeptValue>(value: T) -> Kept<T> {
     Kept { value, clone: T::clone }
 }
@@ -37,10 +38,12 @@ impl<T> Clone for Kept<T> {
 /// A copy of what an argument referred to, which every load borrows.
 pub struct Copied<T: ?Sized>(Arc<dyn Borrow<T> + Send + Sync>);
 
+/// Copies what a `&T` argument refers to.
 pub fn copy<T: KeptReferent + ?Sized>(referent: &T) -> Copied<T> {
     Copied(Arc::new(referent.to_owned()))
 }
 
+/// Copies what an `Option<&T>` argument refers to.
 pub fn copy_some<T: KeptReferent + ?Sized>(referent: Option<&T>) -> Option<Copied<T>> {
     referent.map(copy)
 }

@@ -19,7 +19,9 @@ use crate::load::{self, Answer};
 
 /// What process memory had to say.
 pub enum Local<R, Rest> {
+    /// The function's output.
     Hit(R),
+    /// What the call goes on with.
     Miss(Rest),
 }
 
@@ -180,7 +182,12 @@ impl<Y: Typing> Address<Y> {
     /// Binds to the current runtime.
     pub(crate) fn bind(self) -> load::Call {
         let Self { function, typing, instance, instance_name, key, tags } = self;
-        function.call(instance, &|| typing.hooks(generic_arguments(instance_name)), key, tags)
+        function.call(
+            instance,
+            &|| typing.hooks(&generic_arguments(instance_name, instance)),
+            key,
+            tags,
+        )
     }
 
     #[cold]
@@ -189,10 +196,13 @@ impl<Y: Typing> Address<Y> {
     }
 }
 
-/// The part of a closure's type name that shows generic arguments. The rest is the function's
-/// path, on which a function with a `name` must not depend.
-fn generic_arguments(closure: &str) -> &str {
-    closure.find('<').zip(closure.rfind('>')).map_or("", |(first, last)| &closure[first..=last])
+/// Names an instantiation for the fleet, by the part of a closure's type name that shows generic
+/// arguments. The rest is the function's path, on which a function with a `name` must not depend.
+fn generic_arguments(closure: &str, instance: TypeId) -> String {
+    let span = closure.find('<').zip(closure.rfind('>'));
+    let arguments = span.map_or("", |(first, last)| &closure[first..=last]);
+    // Closures and futures have no names of their own. Their id holds within one build.
+    if arguments.contains("{{") { format!("{arguments}{instance:?}") } else { arguments.to_owned() }
 }
 
 /// The tags of a function without `tags(...)`.

@@ -17,14 +17,19 @@ pub enum Call {
 
 /// The next step under `mutex`.
 pub enum Mutex {
+    /// Return this: it was cached, or another caller's load ended with it.
     Fresh(Answer),
+    /// Load, and store.
     Missing(Lease),
 }
 
 /// The next step under a background strategy.
 pub enum Background {
+    /// Return this: it was cached, or another caller's load ended with it.
     Fresh(Answer),
+    /// Start the refresh, and return this.
     Stale(Answer, Refresh),
+    /// Start the load, and wait for it.
     Missing(Lease),
 }
 

@@ -19,12 +19,19 @@ use crate::payload::{self, Unshareable};
 
 /// What a function's types can do, and the options that are functions of them.
 pub struct Traits<R, V, E> {
+    /// Absent under `tier = "local"`.
     pub codec: Option<Encoding>,
+    /// Absent under `verify = false`, or with neither `PartialEq` nor `Debug`.
     pub same: Option<Same>,
+    /// Absent where the error cannot be cloned or sent.
     pub share_error: Option<ShareError<E>>,
+    /// The output for a refusal.
     pub refusal: Refusal<R>,
+    /// The `ttl_from` option.
     pub ttl_from: Option<fn(&V) -> Duration>,
+    /// The `weigh` option.
     pub weigh: Option<fn(&V) -> usize>,
+    /// The `failure_if` option.
     pub failure_if: Option<fn(&E) -> bool>,
 }
 
