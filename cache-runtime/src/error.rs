@@ -52,6 +52,14 @@ pub enum Error {
         /// How many were passed.
         given: usize,
     },
+    /// A function's Bloom filter cannot be built or used.
+    #[error("cannot use the filter of `{function}`: {problem}")]
+    Filter {
+        /// The function's name.
+        function: String,
+        /// What is wrong, and the remedy.
+        problem: &'static str,
+    },
     /// The `Serialize` implementation of a key or a tag failed.
     #[error("a key or tag could not be serialized")]
     UnserializableKey,

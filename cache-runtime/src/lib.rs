@@ -6,6 +6,7 @@ mod config;
 mod display;
 mod envelope;
 mod error;
+mod filter;
 mod function;
 mod guard;
 mod health;
@@ -33,6 +34,7 @@ pub use config::{
     Config, FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RedisTarget, RefreshConfig,
 };
 pub use error::{Error, RedisFault};
+pub use filter::FilterError;
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
 pub use hot::HotKey;

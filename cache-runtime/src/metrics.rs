@@ -33,6 +33,7 @@ const COUNTERS: &[Series] = &[
     ("cache_refusals_total", Some(("reason", "concurrency")), |it| it.refused_by_concurrency),
     ("cache_refusals_total", Some(("reason", "breaker")), |it| it.refused_by_breaker),
     ("cache_refusals_total", Some(("reason", "timeout")), |it| it.refused_by_timeout),
+    ("cache_filtered_total", None, |it| it.filtered),
     ("cache_decode_misses_total", None, |it| it.decode_misses),
     ("cache_unshared_total", None, |it| it.unshared),
     ("cache_unkeyed_total", None, |it| it.unkeyed),

@@ -185,14 +185,19 @@ impl Runtime {
 
 fn key_change(function: &str, parts: &impl Serialize) -> Result<Change, Error> {
     let named = &registry::all()[registry::resolve(function)?];
+    let key = key_of(named, parts)?;
+    Ok(Change::Key { function: named.name.clone(), key, effect: Effect::Drop })
+}
+
+/// The function's key for parts that a user has put together.
+pub(crate) fn key_of(named: &registry::Named, parts: &impl Serialize) -> Result<Key, Error> {
     let spec = &named.function.spec;
-    let given = count_parts(parts).map_err(|_| Error::UnserializableKey)?;
+    let given = count_parts(parts)?;
     if given != spec.key_parts {
         let function = named.name.to_string();
         return Err(Error::KeyParts { function, expected: spec.key_parts, given });
     }
-    let key = Key::new(parts, spec.exposure).map_err(|_| Error::UnserializableKey)?;
-    Ok(Change::Key { function: named.name.clone(), key, effect: Effect::Drop })
+    Ok(Key::new(parts, spec.exposure)?)
 }
 
 impl fmt::Debug for Runtime {

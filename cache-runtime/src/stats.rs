@@ -86,6 +86,8 @@ counters! {
     refused_by_breaker,
     /// Of those, by `timeout`.
     refused_by_timeout,
+    /// Misses that the Bloom filter answered with `None`, without a load.
+    filtered,
     /// Stored values that did not decode exactly.
     decode_misses,
     /// Values that stayed in the process: too large, not serializable, or changed by serde.

@@ -101,7 +101,7 @@ impl Caches {
                 self.stir();
             }
             Event::Down => self.stir(),
-            Event::Up => {}
+            Event::Up | Event::Restarted => {}
         }
     }
 
@@ -118,7 +118,7 @@ impl Caches {
                     self.stir();
                 }
             }
-            Change::Clear(function) => {
+            Change::Clear(function) | Change::Overflow(function) => {
                 if let Some(family) = self.family(function) {
                     family.floor.raise(floor);
                     self.stir();

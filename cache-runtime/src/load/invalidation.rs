@@ -49,6 +49,8 @@ impl Engine {
     /// Invalidates now, or at the end of the enclosing transaction.
     pub(crate) async fn invalidate(self: &Arc<Self>, change: Change) -> Result<(), Error> {
         if context::transaction().is_some_and(|deferred| deferred.hold(self, &change)) {
+            // Its row can be read from the commit on. The transaction's end adds the key again.
+            _ = self.stores.filters.follow(&change).await;
             return Ok(());
         }
         let owed = Owed::new(self, change.clone());
@@ -60,7 +62,9 @@ impl Engine {
 
     async fn send(&self, change: &Change) -> Result<(), Error> {
         self.caches.apply(change);
-        let Some(entries) = &self.stores.entries else { return Ok(()) };
+        let Some(entries) = &self.stores.entries else {
+            return Ok(self.stores.filters.follow(change).await?);
+        };
         let sent = entries.apply(change, self.process()).await;
         // Again, for what was read from the store before the change reached it.
         self.caches.apply(change);

@@ -17,6 +17,8 @@ pub(crate) enum Change {
     Tag(Key),
     /// Drops every value of the function.
     Clear(Arc<str>),
+    /// Stands for keys that a full queue has forgotten: a `Clear` that also drops the filter.
+    Overflow(Arc<str>),
 }
 
 /// What becomes of a key's values. Its loads in flight are fenced in every case.
@@ -34,10 +36,11 @@ pub(crate) fn any_tag() -> Key {
 }
 
 impl Change {
-    /// A change that covers this one, out of a set no larger than the number of functions.
+    /// A change that covers this one, out of a set that grows only with the number of functions.
     pub(crate) fn widened(&self) -> Self {
         match self {
-            Self::Key { function, .. } | Self::Clear(function) => Self::Clear(function.clone()),
+            Self::Key { function, .. } => Self::Overflow(function.clone()),
+            Self::Clear(_) | Self::Overflow(_) => self.clone(),
             Self::Tag(_) => Self::Tag(any_tag()),
         }
     }

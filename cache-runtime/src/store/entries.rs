@@ -178,6 +178,8 @@ pub(crate) enum Event {
     Up,
     /// Acknowledged writes may have been lost.
     MasterChanged,
+    /// The server may have gone back to a snapshot of any age. `MasterChanged` follows.
+    Restarted,
 }
 
 pub(crate) type Listener = Arc<dyn Fn(Event) + Send + Sync>;

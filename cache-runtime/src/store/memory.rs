@@ -214,7 +214,10 @@ impl Entries for MemoryEntries {
 
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
         self.run(move |state, now| {
-            state.tokens.remove(change);
+            match change {
+                Change::Overflow(function) => state.tokens.remove(&Change::Clear(function.clone())),
+                _ => state.tokens.remove(change),
+            };
             if let Change::Key { function, key, effect } = change
                 && let Some(record) = state.records.get_mut(&(function.clone(), key.clone()))
             {

@@ -3,6 +3,7 @@
 mod backup;
 mod change;
 mod entries;
+pub(crate) mod filter;
 pub(crate) mod hot;
 #[cfg(feature = "test-util")]
 mod memory;

@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::filter::{Bits, Build, FilterStore, Fingerprint, Presence, Ticket};
 use super::hot::{Count, CountStore, Window};
 use super::rate::{BucketId, Charge, RateStore};
 use super::{Entries, Reply};
@@ -27,6 +28,28 @@ impl RateStore for Reachable<dyn RateStore> {
 
     fn attend(&self, id: BucketId, process: u64) -> Reply<'_, u32> {
         self.ask(|store| store.attend(id, process))
+    }
+}
+
+impl FilterStore for Reachable<dyn FilterStore> {
+    fn check<'a>(&'a self, function: &'a str, key: Fingerprint) -> Reply<'a, Presence> {
+        self.ask(|store| store.check(function, key))
+    }
+
+    fn add<'a>(&'a self, function: &'a str, key: Fingerprint) -> Reply<'a, ()> {
+        self.ask(|store| store.add(function, key))
+    }
+
+    fn remove<'a>(&'a self, function: &'a str) -> Reply<'a, ()> {
+        self.ask(|store| store.remove(function))
+    }
+
+    fn begin<'a>(&'a self, function: &'a str) -> Reply<'a, Ticket> {
+        self.ask(|store| store.begin(function))
+    }
+
+    fn install<'a>(&'a self, function: &'a str, ticket: Ticket, bits: Bits) -> Reply<'a, Build> {
+        self.ask(|store| store.install(function, ticket, bits))
     }
 }
 

@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::filter::Filters;
 use super::{
     Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, Lane, Listener, ProcessId,
     QUEUE_LIMIT, Read, Reply, Settled, Write,
@@ -122,7 +123,7 @@ impl Backlog {
     }
 
     /// Fails if the server may still hold something at `at` that this process has invalidated.
-    fn check(&self, at: &Address) -> Result<(), RedisFault> {
+    pub(super) fn check(&self, at: &Address) -> Result<(), RedisFault> {
         if self.len() == 0 {
             return Ok(());
         }
@@ -130,7 +131,7 @@ impl Backlog {
         let mut covering = [Effect::Drop, Effect::Expire]
             .map(|effect| Change::Key { function: function.clone(), key: at.key.clone(), effect })
             .into_iter()
-            .chain([Change::Clear(function.clone())])
+            .chain([Change::Clear(function.clone()), Change::Overflow(function.clone())])
             .chain(at.tags.iter().cloned().map(Change::Tag));
         let state = self.state.lock();
         if covering.any(|change| state.owed.contains_key(&change)) {
@@ -147,6 +148,8 @@ pub(crate) struct Replaying {
     pub(crate) backlog: Arc<Backlog>,
     /// For a backup, the primary: an old value may have been restored to it before the replay.
     pub(crate) restores: Option<Arc<Replaying>>,
+    /// For the primary, its filters, which take each change before the server does.
+    pub(crate) filters: Option<Filters>,
 }
 
 impl Replaying {
@@ -186,7 +189,12 @@ impl Replaying {
 
     async fn send(&self, change: &Change, sender: ProcessId) -> Result<(), RedisFault> {
         let masters = self.backlog.masters.load(Ordering::Acquire);
-        self.server.apply(change, sender).await?;
+        let followed = match &self.filters {
+            Some(filters) => filters.follow(change).await,
+            None => Ok(()),
+        };
+        // In a cluster the value's shard may answer while the filter's does not.
+        self.server.apply(change, sender).await.and(followed)?;
         self.backlog.taken(change, masters);
         Ok(())
     }

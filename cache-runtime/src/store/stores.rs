@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::backup::Backed;
+use super::filter::{Filters, Fingerprint, Presence, RedisFilters};
 use super::hot::{CountStore, RedisCounts};
 use super::rate::{MemoryRates, RateStore, RedisRates};
 use super::redis::RedisEntries;
 use super::redis::link::Link;
 use super::replay::{Backlog, Replaying};
-use super::{Entries, Listener, ProcessId, random_word};
+use super::{Address, Entries, Listener, ProcessId, random_word};
 use crate::clock::Clock;
 use crate::config::{Config, RedisTarget};
 use crate::error::Error;
@@ -21,6 +22,7 @@ pub(crate) struct Stores {
     pub(crate) rates: Arc<dyn RateStore>,
     /// Absent without a fleet.
     pub(crate) counts: Option<Arc<dyn CountStore>>,
+    pub(crate) filters: Filters,
     /// The primary, and then the backup.
     servers: Vec<Arc<Replaying>>,
     links: Vec<Link>,
@@ -34,6 +36,7 @@ impl Stores {
             entries: None,
             rates: Arc::new(MemoryRates::new(clock)),
             counts: None,
+            filters: Filters::in_memory(),
             servers: Vec::new(),
             links: Vec::new(),
         }
@@ -46,7 +49,9 @@ impl Stores {
     ) -> Result<Self, Error> {
         let mut stores = Self::alone(Clock::System);
         let Some(target) = &config.redis else { return Ok(stores) };
-        let (primary, link) = stores.open(target, config, listener).await?;
+        let (primary, link) =
+            stores.open(target, config, &stores.filters.listen(listener.clone())).await?;
+        tasks.keep(stores.filters.clone().attend());
         stores.counts = Some(Arc::new(RedisCounts::new(link.clone(), &config.namespace)));
         stores.rates = Arc::new(RedisRates::new(link, &config.namespace));
         stores.entries = Some(match &config.backup {
@@ -69,13 +74,17 @@ impl Stores {
         let listener = backlog.listen(listener.clone());
         let server = RedisEntries::open(target, config, self.process, listener).await?;
         let link = server.link().clone();
+        if self.servers.is_empty() {
+            self.filters.store = Arc::new(RedisFilters::new(link.clone(), &config.namespace));
+        }
         self.links.push(link.clone());
         Ok((self.add(Arc::new(server), backlog), link))
     }
 
     fn add(&mut self, server: Arc<dyn Entries>, backlog: Arc<Backlog>) -> Arc<Replaying> {
-        let server =
-            Arc::new(Replaying { server, backlog, restores: self.servers.first().cloned() });
+        let restores = self.servers.first().cloned();
+        let filters = restores.is_none().then(|| self.filters.clone());
+        let server = Arc::new(Replaying { server, backlog, restores, filters });
         self.servers.push(server.clone());
         server
     }
@@ -88,6 +97,16 @@ impl Stores {
     /// Whether the primary answers, and then the backup, as far as they are configured.
     pub(crate) fn servers_up(&self) -> impl Iterator<Item = bool> {
         self.servers.iter().map(|server| server.is_up())
+    }
+
+    /// Whether the function's filter lacks the key, and cannot be behind.
+    pub(crate) async fn denies(&self, at: &Address) -> bool {
+        let is_sound = || {
+            let is_in_step = |it: &Arc<Replaying>| it.is_settled() && it.backlog.check(at).is_ok();
+            self.filters.are_current() && self.servers.first().is_none_or(is_in_step)
+        };
+        let check = || self.filters.store.check(&at.variant.function, Fingerprint::of(&at.key));
+        is_sound() && check().await == Ok(Presence::Absent) && is_sound()
     }
 
     /// Invalidations that a server has yet to take.
@@ -148,6 +167,8 @@ mod in_memory {
             let connection = Arc::new(server.join(stores.process, backlog.listen(listener)));
             stores.rates =
                 Arc::new(Reachable { store: shared.rates.clone(), through: connection.clone() });
+            let store = shared.filters.store.clone();
+            stores.filters.store = Arc::new(Reachable { store, through: connection.clone() });
             if let Some(store) = shared.counts.clone() {
                 stores.counts = Some(Arc::new(Reachable { store, through: connection.clone() }));
             }

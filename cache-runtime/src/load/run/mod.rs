@@ -1,5 +1,6 @@
 //! One member's way through a key's flight: read the store, pass the guard, take the lease.
 
+mod absent;
 mod claim;
 mod ending;
 mod look;
@@ -94,7 +95,10 @@ impl Run {
             return Ran::Answered(outcome);
         }
         let look = self.look().await;
-        match self.conclude_from(&look) {
+        if let Some(ran) = self.conclude_from(&look) {
+            return ran;
+        }
+        match self.deny(&look).await {
             Some(ran) => ran,
             // Boxed, so that a call that the store answers does not carry the rest.
             None => Box::pin(self.claim(look)).await,

@@ -68,6 +68,7 @@ impl RedisEntries {
                 LinkEvent::Alive { age } => Event::HeardUpTo(Clock::System.now() - age),
                 LinkEvent::Down => Event::Down,
                 LinkEvent::Up => Event::Up,
+                LinkEvent::Restarted => Event::Restarted,
                 LinkEvent::MasterChanged => Event::MasterChanged,
             });
         };
@@ -228,7 +229,9 @@ impl Entries for RedisEntries {
                 (self.layout.keyed(Kind::Entry, function, key), *effect)
             }
             Change::Tag(tag) => (self.layout.keyed(Kind::TagToken, "", tag), Effect::Drop),
-            Change::Clear(function) => (self.layout.key(Kind::ClearToken, function), Effect::Drop),
+            Change::Clear(function) | Change::Overflow(function) => {
+                (self.layout.key(Kind::ClearToken, function), Effect::Drop)
+            }
         };
         let announcing = |script| {
             let message = message::changed(change, sender);

@@ -15,6 +15,7 @@ pub(crate) enum Kind {
     TagToken = b't',
     Channel = b'm',
     Probe = b'p',
+    Filter = b'f',
     Hot = b'h',
     Rate = b'r',
     Attendance = b'a',

@@ -24,7 +24,9 @@ pub(super) fn changed(change: &Change, sender: ProcessId) -> Vec<u8> {
             write(kind, sender, revision, function, Some(key))
         }
         Change::Tag(tag) => write(TAG, sender, 0, "", Some(tag)),
-        Change::Clear(function) => write(CLEAR, sender, 0, function, None),
+        Change::Clear(function) | Change::Overflow(function) => {
+            write(CLEAR, sender, 0, function, None)
+        }
     }
 }
 

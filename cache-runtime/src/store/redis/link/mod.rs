@@ -65,6 +65,8 @@ pub(crate) enum LinkEvent<'a> {
     Up,
     /// Acknowledged writes may be lost. Sent before any request reaches the new master.
     MasterChanged,
+    /// Another run of a server answers at a known address. Sent just before `MasterChanged`.
+    Restarted,
 }
 
 pub(crate) type OnEvent = Arc<dyn Fn(LinkEvent<'_>) + Send + Sync>;

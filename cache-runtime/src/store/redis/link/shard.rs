@@ -79,6 +79,9 @@ impl Shard {
             let outcome = match patiently(hub.dialer.limit, self.greet(hub)).await {
                 Ok((wire, run_id, time)) => {
                     let same_server = run_id.is_some() && run_id == last_run;
+                    if !same_server && last_run.is_some() {
+                        hub.announce(LinkEvent::Restarted);
+                    }
                     last_run.clone_from(&run_id);
                     if !same_server {
                         self.drop_node();

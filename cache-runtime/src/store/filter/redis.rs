@@ -1,0 +1,167 @@
+//! Filters in Redis. Each is one string, laid out as `prelude.lua` says.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::FromRedisValue;
+
+use super::{Bits, Build, FilterStore, Fingerprint, Geometry, JOURNAL_LIMIT, Presence, Ticket};
+use crate::clock::{Clock, Moment, millis};
+use crate::error::RedisFault;
+use crate::store::redis::layout::{Kind, Layout};
+use crate::store::redis::link::{Link, Request, Script};
+use crate::store::{LONGEST_EXPIRY, Reply};
+
+macro_rules! script {
+    ($file:literal) => {
+        Script::new(concat!(include_str!("prelude.lua"), include_str!($file)))
+    };
+}
+
+static ADD: Script = script!("add.lua");
+static BEGIN: Script = script!("begin.lua");
+static JOURNAL: Script = script!("journal.lua");
+static INSTALL: Script = script!("install.lua");
+
+const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
+const SEAL: u32 = 165;
+const HEADER_BITS: u32 = 33 * 8;
+const RENEW_EVERY: Duration = Duration::from_hours(1);
+/// A build reads the journal until this little is new, since the script merges the rest slowly.
+const FEW_KEYS: usize = 1000;
+const MOST_JOURNAL_READS: usize = 8;
+
+pub(crate) struct RedisFilters {
+    link: Link,
+    layout: Layout,
+    seen: Mutex<HashMap<String, Seen>>,
+}
+
+/// What this process last saw of a filter.
+#[derive(Clone, Copy)]
+struct Seen {
+    /// Only a guess: any build, of any program, may have replaced the filter since.
+    geometry: Geometry,
+    renew_at: Moment,
+}
+
+impl RedisFilters {
+    pub(crate) fn new(link: Link, namespace: &str) -> Self {
+        Self { link, layout: Layout::new(namespace), seen: Mutex::default() }
+    }
+
+    fn command(&self, name: &'static str, function: &str) -> Request {
+        Request::command(name, self.layout.key(Kind::Filter, function).as_bytes())
+    }
+
+    fn script(&self, script: &'static Script, function: &str) -> Request {
+        Request::script(script, self.layout.key(Kind::Filter, function).as_bytes())
+    }
+
+    fn renewing(&self, script: &'static Script, function: &str) -> Request {
+        self.script(script, function).arg(millis(LONGEST_EXPIRY))
+    }
+
+    async fn ask<T: FromRedisValue>(&self, request: Request) -> Result<T, RedisFault> {
+        let value = self.link.send_one(request).await?;
+        redis::from_redis_value(value).map_err(|_| RedisFault::Unexpected)
+    }
+
+    /// Reads the filter's geometry and, in the same step, the key's bits under the guessed one.
+    async fn probe(
+        &self,
+        function: &str,
+        key: Fingerprint,
+        guess: Option<Geometry>,
+    ) -> Result<Option<(Geometry, Presence)>, RedisFault> {
+        let mut fields = vec![("u32", 0), ("u32", 32), ("u8", 64)];
+        if let Some(guess) = guess {
+            fields.push(("u8", HEADER_BITS + guess.bytes * 8));
+            fields.extend(guess.positions(key).map(|position| ("u1", HEADER_BITS + position)));
+        }
+        let get = |request: Request, (width, offset)| request.arg("GET").arg(width).arg(offset);
+        let request = fields.into_iter().fold(self.command("BITFIELD_RO", function), get);
+        let reply: Vec<u32> = match self.ask(request).await {
+            Err(RedisFault::WrongType) => return Ok(None),
+            reply => reply?,
+        };
+        let &[MAGIC, bytes, hashes, ref rest @ ..] = &reply[..] else { return Ok(None) };
+        let geometry = u8::try_from(hashes).ok().and_then(|hashes| Geometry::new(bytes, hashes));
+        Ok(geometry.map(|geometry| match rest {
+            [SEAL, bits @ ..] if bits.contains(&0) => (geometry, Presence::Absent),
+            [SEAL, ..] => (geometry, Presence::Possible),
+            _ => (geometry, Presence::Unbuilt),
+        }))
+    }
+
+    async fn renew(&self, function: &str, geometry: Geometry) {
+        let renew_at = Clock::System.now() + RENEW_EVERY;
+        self.seen.lock().insert(function.to_owned(), Seen { geometry, renew_at });
+        // If this fails there are hundreds more chances before the key expires.
+        _ = self.link.send_one(self.command("PEXPIRE", function).arg(millis(LONGEST_EXPIRY))).await;
+    }
+}
+
+impl FilterStore for RedisFilters {
+    fn check<'a>(&'a self, function: &'a str, key: Fingerprint) -> Reply<'a, Presence> {
+        Box::pin(async move {
+            let seen = || self.seen.lock().get(function).copied();
+            let mut guess = seen().map(|seen| seen.geometry);
+            for _ in 0..2 {
+                let Some((geometry, presence)) = self.probe(function, key, guess).await? else {
+                    break;
+                };
+                let now = Clock::System.now();
+                if seen().is_none_or(|seen| seen.geometry != geometry || now >= seen.renew_at) {
+                    self.renew(function, geometry).await;
+                }
+                if guess.replace(geometry) == Some(geometry) {
+                    return Ok(presence);
+                }
+            }
+            Ok(Presence::Unbuilt)
+        })
+    }
+
+    fn add<'a>(&'a self, function: &'a str, key: Fingerprint) -> Reply<'a, ()> {
+        Box::pin(self.ask(self.renewing(&ADD, function).arg(&key.0[..]).arg(JOURNAL_LIMIT)))
+    }
+
+    fn remove<'a>(&'a self, function: &'a str) -> Reply<'a, ()> {
+        Box::pin(self.ask(self.command("DEL", function)))
+    }
+
+    fn begin<'a>(&'a self, function: &'a str) -> Reply<'a, Ticket> {
+        Box::pin(async move {
+            let (number, journal_start) = self.ask(self.renewing(&BEGIN, function)).await?;
+            Ok(Ticket { number, journal_start })
+        })
+    }
+
+    fn install<'a>(
+        &'a self,
+        function: &'a str,
+        ticket: Ticket,
+        mut bits: Bits,
+    ) -> Reply<'a, Build> {
+        Box::pin(async move {
+            let mut merged = ticket.journal_start;
+            for _ in 0..MOST_JOURNAL_READS {
+                let journal: Vec<u8> =
+                    self.ask(self.script(&JOURNAL, function).arg(merged)).await?;
+                let keys = journal.as_chunks().0;
+                for &key in keys {
+                    bits.add(Fingerprint(key));
+                }
+                merged += keys.len();
+                if keys.len() <= FEW_KEYS {
+                    break;
+                }
+            }
+            let request = self.renewing(&INSTALL, function).arg(ticket.number).arg(merged);
+            let installed = self.ask(request.arg(bits.geometry.hashes).arg(bits.bytes)).await?;
+            Ok(if installed { Build::Installed } else { Build::Interrupted })
+        })
+    }
+}
