@@ -25,6 +25,7 @@ mod tasks;
 #[cfg(feature = "test-util")]
 pub mod testing;
 mod transaction;
+mod warm;
 
 pub use cache_macros::cached;
 #[doc(hidden)]
@@ -38,10 +39,13 @@ pub use filter::FilterError;
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
 pub use hot::HotKey;
-pub use load::Peeked;
+pub use load::{Peeked, WarmCause};
 pub use runtime::{EnterGuard, Runtime, init, runtime};
 pub use stats::{FunctionStats, Stats};
 pub use transaction::transaction;
+pub use warm::{
+    Warm, WarmFailure, WarmItem, WarmItems, WarmReport, WarmingJob, WarmingJobBuilder, warm,
+};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::cache::{Cache, Family};
+use super::watch::Watches;
 use crate::clock::{Clock, Moment};
 use crate::config::{Config, FunctionConfig};
 use crate::error::Error;
@@ -34,6 +35,7 @@ pub(crate) struct Caches {
     trusted_until: AtomicU64,
     pub(super) tags: Tags,
     pub(super) ticker: Ticker,
+    pub(super) watches: Watches,
     tasks: Tasks,
 }
 
@@ -73,6 +75,7 @@ impl Caches {
             trusted_until: AtomicU64::new(trusted_until.0),
             tags: Tags::default(),
             ticker: Ticker::default(),
+            watches: Watches::default(),
             tasks,
         }))
     }
@@ -107,6 +110,7 @@ impl Caches {
 
     /// Applies an invalidation to this process, in time that does not grow with its copies.
     pub(super) fn apply(self: &Arc<Self>, change: &Change) {
+        self.watches.hear(change);
         let floor = self.ticker.current();
         match change {
             Change::Key { function, key, effect } => {

@@ -22,7 +22,7 @@ use crate::store::{Address, Effect, any_tag};
 pub struct Call {
     pub(super) site: Arc<Site>,
     /// False where the key or a tag could not be serialized.
-    keyed: bool,
+    pub(super) keyed: bool,
 }
 
 impl Function {
@@ -164,7 +164,7 @@ impl Call {
         self.site.engine.invalidate(self.site.change(effect)).await
     }
 
-    fn is_cached(&self) -> bool {
+    pub(super) fn is_cached(&self) -> bool {
         self.keyed
             && self.site.policy().enabled
             && !self.site.engine.tasks.is_stopped()

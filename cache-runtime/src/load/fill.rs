@@ -2,41 +2,49 @@
 
 use super::lease::Load;
 use super::run::Run;
+use super::site::Site;
 use crate::clock::Moment;
-use crate::envelope::{Envelope, Source};
+use crate::envelope::{Envelope, Revision, Source};
 use crate::function::policy::Class;
 use crate::function::{Kind, Tier, Value};
 use crate::local::{Home, Known, Tick};
 use crate::payload::{Payload, Unshareable};
 use crate::store::{Settled, Write};
 
-impl Load {
+/// How a new value came about.
+#[derive(Clone, Copy)]
+pub(super) struct Filling {
+    /// Its revision in the store, if it is to be shared.
+    pub(super) shared_as: Option<Revision>,
+    /// Whether it replaces no other.
+    pub(super) is_first: bool,
+    pub(super) began: Tick,
+}
+
+impl Site {
     /// Gives a new value its lifetime, and its envelope if it can be shared.
-    pub(super) fn wrap(&self, run: &Run, value: Value, kind: Kind) -> (Known, Write) {
-        let (site, policy) = (&*self.site, self.site.policy());
-        let class = if kind == Kind::Null { Class::Null } else { site.class_of_value() };
-        let own_ttl = site.cache.hooks.ttl_from.as_ref().map(|ttl_from| ttl_from(&*value));
+    pub(super) fn wrap(&self, value: Value, kind: Kind, filling: Filling) -> (Known, Write) {
+        let policy = self.policy();
+        let class = if kind == Kind::Null { Class::Null } else { self.class_of_value() };
+        let own_ttl = self.cache.hooks.ttl_from.as_ref().map(|ttl_from| ttl_from(&*value));
         let ttl = match class {
             Class::Null => {
                 policy.jittered(own_ttl.map_or(policy.null_ttl, |it| it.min(policy.null_ttl)))
             }
-            Class::Pinned if run.last_seen.is_none() => policy.first_period(),
+            Class::Pinned if filling.is_first => policy.first_period(),
             Class::Pinned | Class::Ordinary => policy.jittered(own_ttl.unwrap_or(policy.ttl)),
         };
-        let now = site.now();
-        let born = now - site.engine.caches.clock.lag();
+        let now = self.now();
+        let born = now - self.engine.caches.clock.lag();
         let fresh_until = if ttl.is_zero() { Moment::PAST } else { born + ttl };
         let (payload, encoded) = match class {
             Class::Null => (Some(None), 0),
             Class::Pinned | Class::Ordinary => {
-                let (payload, encoded) = self.encode(&value);
+                let (payload, encoded) = self.encode(&value, filling);
                 (payload.map(Some), encoded)
             }
         };
-        let revision = match &self.grant {
-            Some((grant, _)) => grant.revision,
-            None => site.engine.own_revision(),
-        };
+        let revision = filling.shared_as.unwrap_or_else(|| self.engine.own_revision());
         let write = match payload {
             Some(payload) if !ttl.is_zero() => {
                 let envelope =
@@ -46,8 +54,8 @@ impl Load {
             }
             _ => Write::Remove,
         };
-        let weight = site.weigh(&value, encoded);
-        let (as_of, home) = (self.began, Home::Process);
+        let weight = self.weigh(&value, encoded);
+        let (as_of, home) = (filling.began, Home::Process);
         (
             Known { value, revision, born, fresh_until, checked: now, as_of, weight, class, home },
             write,
@@ -55,12 +63,11 @@ impl Load {
     }
 
     /// The value's payload, if it is to be shared and can be, and its encoded size.
-    fn encode(&self, value: &Value) -> (Option<Payload>, usize) {
-        let site = &*self.site;
-        let Some(codec) = site.cache.hooks.codec else { return (None, 0) };
+    fn encode(&self, value: &Value, filling: Filling) -> (Option<Payload>, usize) {
+        let Some(codec) = self.cache.hooks.codec else { return (None, 0) };
         let payload = (codec.encode)(&**value);
         let encoded = payload.as_ref().map_or(0, |payload| payload.bytes.len());
-        if self.grant.is_none() {
+        if filling.shared_as.is_none() {
             return (None, encoded);
         }
         let survives = |payload: &Payload| {
@@ -68,18 +75,25 @@ impl Load {
             decoded.is_some_and(|decoded| codec.same.is_none_or(|same| same(&**value, &*decoded)))
         };
         let cause = match payload {
-            Ok(_) if encoded > site.engine.config.max_value_bytes => {
+            Ok(_) if encoded > self.engine.config.max_value_bytes => {
                 "it is larger than `max_value_bytes`"
             }
             Ok(payload) if survives(&payload) => return (Some(payload), encoded),
             Ok(_) | Err(Unshareable::ChangedBySerde) => "serde does not return it unchanged",
             Err(Unshareable::Unserializable) => "it cannot be serialized",
         };
-        if site.counters().unshared.raise() {
-            let function = &*site.family().name;
+        if self.counters().unshared.raise() {
+            let function = &*self.family().name;
             tracing::error!(function, "a value stays in its process, because {cause}");
         }
         (None, encoded)
+    }
+}
+
+impl Load {
+    pub(super) fn filling(&self, run: &Run) -> Filling {
+        let shared_as = self.grant.as_ref().map(|(grant, _)| grant.revision);
+        Filling { shared_as, is_first: run.last_seen.is_none(), began: self.began }
     }
 
     /// Writes to the store and the process. Returns the tick that the value is good as of.

@@ -13,7 +13,7 @@ use super::nesting::Enclosing;
 use super::renewal::Renewal;
 use super::run::Run;
 use super::site::Site;
-use super::{Answer, Failure, Step, context};
+use super::{Answer, Failure, Step, Warmed, context};
 use crate::error::Error;
 use crate::function::{Kind, Value};
 use crate::guard::{Held, Permit, Rejected, Verdict};
@@ -197,10 +197,11 @@ impl Lease {
             };
         }
 
-        let (mut known, write) = self.0.wrap(&run, value, kind);
+        let (mut known, write) = site.wrap(value, kind, self.0.filling(&run));
         let view = self.0.grant.as_ref().map(|(grant, _)| grant.claim.view);
         let as_of = self.0.settle(&run, &mut known, write).await;
         run.recover();
+        run.receipt.iter().for_each(|receipt| _ = receipt.set(Warmed::Stored));
         run.seat.end(Ending::Shared(Outcome::Loaded(known.value), as_of));
         let sent = match purpose {
             Purpose::Fill => Ok(()),

@@ -22,6 +22,8 @@ mod renewal;
 mod report;
 mod run;
 mod site;
+mod warm;
+mod watch;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -34,6 +36,9 @@ pub(crate) use self::engine::Engine;
 pub(crate) use self::invalidation::Deferred;
 pub use self::lease::Lease;
 pub use self::refresh::Refresh;
+pub use self::warm::WarmCause;
+pub(crate) use self::warm::{Receipt, Warmed};
+pub(crate) use self::watch::Watch;
 use crate::function::Value;
 use crate::guard::{Rejected, Verdict};
 use crate::key::{Key, KeyError};

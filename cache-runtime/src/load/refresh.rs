@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
+use tokio::task::{JoinError, JoinHandle};
 use tracing::Instrument;
 
 use super::context::Scope;
@@ -77,6 +78,16 @@ impl Run {
     }
 }
 
+/// A task's output, or its panic.
+pub(super) async fn joined<T>(task: JoinHandle<T>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The tokio runtime is shutting down, and drops the caller next.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
 impl Lease {
     /// Runs the body in a task of its own, which finishes even if the caller leaves.
     #[must_use]
@@ -94,14 +105,9 @@ impl Lease {
                     Err(self)
                 }
             };
-            match tokio::spawn(scope.around(Box::pin(work)).in_current_span()).await {
-                Ok(Ok(answer)) => answer,
-                Ok(Err(lease)) => lease.load(&loader).await,
-                Err(stopped) => match stopped.try_into_panic() {
-                    Ok(panic) => resume_unwind(panic),
-                    // The tokio runtime is shutting down, and drops the caller next.
-                    Err(_) => std::future::pending().await,
-                },
+            match joined(tokio::spawn(scope.around(Box::pin(work)).in_current_span())).await {
+                Ok(answer) => answer,
+                Err(lease) => lease.load(&loader).await,
             }
         })
     }

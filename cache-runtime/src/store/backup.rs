@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 
 use super::replay::Replaying;
 use super::{
-    Address, Change, Claim, Claimed, Entries, Grant, Lane, Mode, ProcessId, Read, Reply, Server,
-    Settled, View, Write,
+    Address, Change, Claim, Claimed, Entries, Grant, Lane, Mode, Offer, Offered, ProcessId, Read,
+    Reply, Server, Settled, View, Write,
 };
 use crate::envelope::Source;
 use crate::error::RedisFault;
@@ -137,6 +137,16 @@ impl Entries for Backed {
 
     fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
         self.server(claim.view.server).renew(at, claim)
+    }
+
+    fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>> {
+        Box::pin(async move {
+            let offered = self.primary.offer(offers.clone()).await?;
+            let taken = offers.into_iter().zip(&offered).filter(|(_, it)| **it == Ok(true));
+            // Not through the queue of copies, which a bulk of offers would overflow.
+            _ = self.backup.offer(taken.map(|(offer, _)| offer).collect()).await;
+            Ok(offered)
+        })
     }
 
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::Change;
+use super::{Change, Effect};
 use crate::clock::{Moment, ServerTime};
 use crate::envelope::{Envelope, Revision, Stamp};
 use crate::error::RedisFault;
@@ -29,6 +29,9 @@ pub(crate) trait Entries: Send + Sync {
 
     /// Lets a claim's lease run for `claim.lease` from now, if it still has it. Zero frees it.
     fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()>;
+
+    /// Stores values that no load made, each unless its key is fresh or leased. Nothing fences them.
+    fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>>;
 
     /// Applies an invalidation, and announces it to every process but `sender`.
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()>;
@@ -56,6 +59,33 @@ pub(crate) struct Address {
     pub(crate) key: Key,
     pub(crate) tags: Vec<Key>,
 }
+
+impl Address {
+    /// The changes that drop this value among others. Each has a token.
+    pub(crate) fn wide_changes(&self) -> impl Iterator<Item = Change> {
+        let tags = self.tags.iter().cloned().map(Change::Tag);
+        tags.chain([Change::Clear(self.variant.function.clone())])
+    }
+
+    /// Every change that invalidates this value and keeps none.
+    pub(crate) fn covering_changes(&self) -> impl Iterator<Item = Change> {
+        let function = || self.variant.function.clone();
+        let own = |effect| Change::Key { function: function(), key: self.key.clone(), effect };
+        [own(Effect::Drop), own(Effect::Expire), Change::Overflow(function())]
+            .into_iter()
+            .chain(self.wide_changes())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub(crate) at: Address,
+    pub(crate) envelope: Envelope,
+    pub(crate) keep_for: Duration,
+}
+
+/// Whether an offer was stored.
+pub(crate) type Offered = Result<bool, RedisFault>;
 
 /// Builds that disagree about a type's fields share a variant. One that cannot decode the fresh
 /// value in the main lane uses the spare one, so that neither keeps overwriting the other.

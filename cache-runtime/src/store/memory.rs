@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, Lane, Listener, Mode,
-    ProcessId, Read, Reply, Seen, Settled, View, Write, random_word,
+    Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, Lane, Listener, Mode, Offer,
+    Offered, ProcessId, Read, Reply, Seen, Settled, View, Write, random_word,
 };
 use crate::clock::{Clock, Moment, ServerTime};
 use crate::envelope::{Envelope, Revision, Stamp};
@@ -57,8 +57,7 @@ struct Lease {
 
 impl State {
     fn stamp(&mut self, at: &Address) -> Stamp {
-        let tags = at.tags.iter().cloned().map(Change::Tag);
-        let changes = tags.chain([Change::Clear(at.variant.function.clone())]);
+        let changes = at.wide_changes();
         let tokens = changes.map(|change| *self.tokens.entry(change).or_insert_with(random_word));
         Stamp(tokens.fold(0, u64::wrapping_add))
     }
@@ -209,6 +208,27 @@ impl Entries for MemoryEntries {
             };
             lease.ends = now + claim.lease;
             ((), claim.lease.is_zero().then(|| wake(at)))
+        })
+    }
+
+    fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>> {
+        self.run(move |state, now| {
+            let store = |Offer { at, mut envelope, .. }| {
+                let stamp = state.stamp(&at);
+                state.issued += 1;
+                envelope.revision = Revision(state.issued);
+                let (_, slot) = state.record(&at, Lane::Main);
+                let is_fresh = |(it, of): &(Envelope, Stamp)| *of == stamp && it.fresh_until > now;
+                if slot.value.as_ref().is_some_and(is_fresh)
+                    || slot.lease.is_some_and(|it| it.stamp == stamp && it.ends > now)
+                {
+                    return Ok(false);
+                }
+                slot.revision = Some(envelope.revision);
+                slot.value = Some((envelope, stamp));
+                Ok(true)
+            };
+            (offers.into_iter().map(store).collect(), None)
         })
     }
 

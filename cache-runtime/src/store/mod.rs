@@ -18,8 +18,8 @@ use std::hash::{BuildHasher, RandomState};
 
 pub(crate) use self::change::{Change, Effect, QUEUE_LIMIT, any_tag};
 pub(crate) use self::entries::{
-    Address, Claim, Claimed, Entries, Event, Grant, LONGEST_EXPIRY, Lane, Listener, Mode,
-    ProcessId, Read, Reply, Seen, Server, Settled, Variant, View, Write,
+    Address, Claim, Claimed, Entries, Event, Grant, LONGEST_EXPIRY, Lane, Listener, Mode, Offer,
+    Offered, ProcessId, Read, Reply, Seen, Server, Settled, Variant, View, Write,
 };
 #[cfg(feature = "test-util")]
 pub(crate) use self::stores::MemoryFleet;

@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 
 use super::filter::Filters;
 use super::{
-    Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, Lane, Listener, ProcessId,
-    QUEUE_LIMIT, Read, Reply, Settled, Write,
+    Address, Change, Claim, Claimed, Entries, Event, Grant, Lane, Listener, Offer, Offered,
+    ProcessId, QUEUE_LIMIT, Read, Reply, Settled, Write,
 };
 use crate::clock::{Clock, Moment};
 use crate::error::RedisFault;
@@ -127,14 +127,8 @@ impl Backlog {
         if self.len() == 0 {
             return Ok(());
         }
-        let function = &at.variant.function;
-        let mut covering = [Effect::Drop, Effect::Expire]
-            .map(|effect| Change::Key { function: function.clone(), key: at.key.clone(), effect })
-            .into_iter()
-            .chain([Change::Clear(function.clone()), Change::Overflow(function.clone())])
-            .chain(at.tags.iter().cloned().map(Change::Tag));
         let state = self.state.lock();
-        if covering.any(|change| state.owed.contains_key(&change)) {
+        if at.covering_changes().any(|change| state.owed.contains_key(&change)) {
             return Err(RedisFault::Behind);
         }
         Ok(())
@@ -239,6 +233,10 @@ impl Entries for Replaying {
 
     fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
         self.server.renew(at, claim)
+    }
+
+    fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>> {
+        self.server.offer(offers)
     }
 
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {

@@ -109,7 +109,7 @@ impl Run {
 
     /// False for a caller that reloads a stale value: it has that to return.
     fn can_wait(&self) -> bool {
-        self.role() == Role::Caller || self.site.loads_in_background()
+        self.role() == Role::Caller || self.site.loads_in_background() || self.receipt.is_some()
     }
 
     async fn admit(&self, permit: &mut Option<Permit>) -> Result<Admitted, Rejected> {

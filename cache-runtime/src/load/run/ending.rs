@@ -51,7 +51,7 @@ impl Run {
         }
         // Callers that wait for this refresh may be more patient, so they do not get its refusal.
         self.set_back(self.seat.member.since, None);
-        Ran::Yielded
+        if self.receipt.is_some() { Ran::Answered(Outcome::Refused(why)) } else { Ran::Yielded }
     }
 
     /// Leaves a refresh for a little later: another process has the lease, or the queue is full.

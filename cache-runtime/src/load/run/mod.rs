@@ -7,11 +7,11 @@ mod look;
 
 use std::sync::Arc;
 
-use super::Lease;
 use super::cache::{Found, Outcome};
 use super::flight::{Ending, Member, Now, Role, Seat, Turn};
 use super::nesting::{Cycle, Dependency, Enclosing};
 use super::site::Site;
+use super::{Lease, Receipt};
 use crate::clock::Moment;
 use crate::local::Known;
 
@@ -22,6 +22,8 @@ pub(super) struct Run {
     pub(super) enclosing: Enclosing,
     /// The value that the last look found, which may stand in if the load fails.
     pub(super) last_seen: Option<Known>,
+    /// Present for a warming, which waits wherever a background reload would.
+    pub(super) receipt: Option<Receipt>,
     /// Whether hits take a due copy for as long as this refresh runs.
     hushed: bool,
     dependency: Option<Dependency>,
@@ -50,6 +52,7 @@ impl Run {
             seat,
             enclosing,
             last_seen: None,
+            receipt: None,
             hushed: false,
             dependency: None,
         }
@@ -83,6 +86,13 @@ impl Run {
             run.hushed = true;
             run
         })
+    }
+
+    /// A refresh for a key that may have no value, unless a load is under way.
+    pub(super) fn warm(site: &Arc<Site>, receipt: Receipt) -> Option<Self> {
+        let mut run = Self::join(site, Role::Refresh).ok()?;
+        run.receipt = Some(receipt);
+        run.seat.begin_refresh(site.moment()).then_some(run)
     }
 
     pub(super) fn role(&self) -> Role {

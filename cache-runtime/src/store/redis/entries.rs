@@ -15,7 +15,7 @@ use crate::envelope::{Envelope, Revision, Stamp};
 use crate::error::{Error, RedisFault};
 use crate::store::{
     Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, LONGEST_EXPIRY, Lane, Listener,
-    Mode, ProcessId, Read, Reply, Seen, Settled, View, Write,
+    Mode, Offer, Offered, ProcessId, Read, Reply, Seen, Settled, View, Write,
 };
 
 macro_rules! script {
@@ -29,6 +29,8 @@ static SETTLE: Script = script!("prelude", "settle");
 static RENEW: Script = script!("prelude", "renew");
 static OUTDATE: Script = script!("prelude", "outdate");
 static TOKEN: Script = script!("prelude", "token");
+pub(super) static OFFER: Script = script!("prelude", "offer");
+pub(super) static NOW: Script = script!("prelude", "now");
 static DROP: Script = script!("drop");
 
 /// The life of a tag's token until a value that carries it is stored.
@@ -37,7 +39,7 @@ const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
 const FILLS_PER_RENEWAL: u32 = 64;
 
 pub(crate) struct RedisEntries {
-    link: Link,
+    pub(super) link: Link,
     layout: Layout,
     channel: String,
 }
@@ -80,7 +82,18 @@ impl RedisEntries {
         &self.link
     }
 
-    fn hash(&self, at: &Address) -> String {
+    /// The key that `change` deletes or alters.
+    pub(super) fn key_of(&self, change: &Change) -> String {
+        match change {
+            Change::Key { function, key, .. } => self.layout.keyed(Kind::Entry, function, key),
+            Change::Tag(tag) => self.layout.keyed(Kind::TagToken, "", tag),
+            Change::Clear(function) | Change::Overflow(function) => {
+                self.layout.key(Kind::ClearToken, function)
+            }
+        }
+    }
+
+    pub(super) fn hash(&self, at: &Address) -> String {
         self.layout.keyed(Kind::Entry, &at.variant.function, &at.key)
     }
 
@@ -223,16 +236,13 @@ impl Entries for RedisEntries {
         Box::pin(async move { self.link.send_one(request).await.map(drop) })
     }
 
+    fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>> {
+        Box::pin(self.offer_all(offers))
+    }
+
     fn apply<'a>(&'a self, change: &'a Change, sender: ProcessId) -> Reply<'a, ()> {
-        let (key, effect) = match change {
-            Change::Key { function, key, effect } => {
-                (self.layout.keyed(Kind::Entry, function, key), *effect)
-            }
-            Change::Tag(tag) => (self.layout.keyed(Kind::TagToken, "", tag), Effect::Drop),
-            Change::Clear(function) | Change::Overflow(function) => {
-                (self.layout.key(Kind::ClearToken, function), Effect::Drop)
-            }
-        };
+        let key = self.key_of(change);
+        let effect = if let Change::Key { effect, .. } = change { *effect } else { Effect::Drop };
         let announcing = |script| {
             let message = message::changed(change, sender);
             Request::script(script, key.as_bytes()).arg(&self.channel).arg(message)
@@ -250,22 +260,24 @@ impl Entries for RedisEntries {
     }
 }
 
-fn token_script(key: &str, keep_for: Duration) -> Request {
+pub(super) fn token_script(key: &str, keep_for: Duration) -> Request {
     Request::script(&TOKEN, key.as_bytes()).arg(expiry(keep_for))
 }
 
 /// A fence or token of at most 18 digits. It is random because a counter would start again after
 /// an eviction, and revive old values.
-fn random_token() -> u64 {
+pub(super) fn random_token() -> u64 {
     crate::store::random_word() % 999_999_999_999_999_999 + 1
 }
 
-fn expiry(span: Duration) -> u64 {
+pub(super) fn expiry(span: Duration) -> u64 {
     millis(span.min(LONGEST_EXPIRY)).max(1)
 }
 
 /// The stamp of some tokens, in any order; `None` if one is missing.
-fn stamp(tokens: impl Iterator<Item = link::Reply>) -> Result<Option<Stamp>, RedisFault> {
+pub(super) fn stamp(
+    tokens: impl Iterator<Item = link::Reply>,
+) -> Result<Option<Stamp>, RedisFault> {
     let mut sum = 0u64;
     for token in tokens {
         let Some(token) = bytes(token)? else { return Ok(None) };
@@ -283,6 +295,6 @@ fn bytes(reply: link::Reply) -> Result<Option<Vec<u8>>, RedisFault> {
     }
 }
 
-fn number(value: &Value) -> Result<u64, RedisFault> {
+pub(super) fn number(value: &Value) -> Result<u64, RedisFault> {
     redis::from_redis_value_ref(value).map_err(|_| RedisFault::Unexpected)
 }

@@ -4,5 +4,6 @@ mod entries;
 pub(crate) mod layout;
 pub(crate) mod link;
 mod message;
+mod offer;
 
 pub(crate) use self::entries::RedisEntries;

@@ -1,0 +1,2 @@
+-- The server's time, for values that are stored without a claim.
+return microseconds()
