@@ -163,6 +163,12 @@ impl Proxy {
         self.shared.connections().iter().filter(|it| it.borrow().is(Some(traffic))).count()
     }
 
+    /// How many silenced connections their client has yet to give up.
+    #[must_use]
+    pub fn silenced(&self) -> usize {
+        self.shared.connections().iter().filter(|it| it.borrow().silenced).count()
+    }
+
     fn change(&self, traffic: Traffic, change: impl Fn(&mut Connection)) {
         for connection in self.shared.connections().iter() {
             if connection.borrow().is(Some(traffic)) {

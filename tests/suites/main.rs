@@ -1,4 +1,5 @@
 //! The black-box suites. They share one binary, because linking is slow.
 
 mod flow;
+mod production;
 mod signatures;

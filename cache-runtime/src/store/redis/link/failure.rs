@@ -19,6 +19,8 @@ enum Kind {
     Unreachable,
     /// It takes a change of configuration, here or on the server.
     Refused,
+    /// The server answers, but is out of memory.
+    Full,
 }
 
 impl Failure {
@@ -36,6 +38,7 @@ impl Failure {
         match classify(error) {
             _ if code == "NOAUTH" => Self::refused("authentication failed: a password is required"),
             RedisFault::Down => Self::unreachable(format_args!("{code} {details}")),
+            RedisFault::Full => Self { kind: Kind::Full, cause: format!("{code} {details}") },
             RedisFault::Denied => {
                 Self::refused(format_args!("the ACL does not allow {step}: {code} {details}"))
             }
@@ -45,6 +48,10 @@ impl Failure {
 
     pub(super) fn is_unreachable(&self) -> bool {
         self.kind == Kind::Unreachable
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.kind == Kind::Full
     }
 
     /// The more telling of two failures.

@@ -122,6 +122,8 @@ impl Link {
 async fn start(hub: Arc<Hub>) -> Result<(), Failure> {
     let (subscription, failure) = match connect(&hub).await {
         Ok(subscription) => (Some(subscription), None),
+        // A full Redis 8 takes no new subscription. Until it does, each copy is checked on use.
+        Err(failure) if failure.is_full() => (None, None),
         Err(failure) if failure.is_unreachable() && !hub.settings.require => (None, Some(failure)),
         Err(failure) => return Err(failure),
     };
