@@ -8,8 +8,12 @@ macro_rules! pages {
 }
 
 pages! {
+    configuration => "configuration",
+    guards => "guards",
+    hot_keys => "hot-keys",
     invalidation => "invalidation",
     moving_from_cached => "moving-from-cached",
+    observability => "observability",
     redis => "redis",
     strategies => "strategies",
     testing => "testing",

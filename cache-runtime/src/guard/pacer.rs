@@ -101,10 +101,7 @@ impl Pacer {
             let wait = self.charge(charge).await;
             *reserved = Reserved { turns, from: self.clock.now() + wait };
         }
-        let wait = reserved.from.since(self.clock.now());
-        if !wait.is_zero() {
-            sleep(wait).await;
-        }
+        self.clock.sleep_until(reserved.from).await;
         reserved.turns -= 1;
     }
 
@@ -153,10 +150,9 @@ impl Pacer {
         let Ok(wait) = answer else {
             return self.share.charge(self.id, Charge { cost, capacity, ..charge });
         };
-        if wait.is_zero() || charge.when_full == WhenFull::Reserve {
-            // So that an outage does not begin with a fresh burst from every process.
-            self.share.update(self.id, |debt| (debt + cost).min(capacity).max(debt));
-        }
+        // The share follows the fleet's bucket, so that an outage does not begin with a burst.
+        let added = if wait.is_zero() { cost } else { capacity };
+        self.share.update(self.id, |debt| (debt + added).min(capacity).max(debt));
         wait
     }
 }

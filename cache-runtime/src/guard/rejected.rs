@@ -35,7 +35,7 @@ impl Rejected {
     /// A refusal, as for a test of the code that handles one.
     #[must_use]
     pub fn new(reason: Reason, retry_after: Duration) -> Self {
-        let millis = u64::try_from(retry_after.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+        let millis = u64::try_from(retry_after.as_micros().div_ceil(1_000)).unwrap_or(u64::MAX);
         Self { reason, retry_after: Duration::from_millis(millis.max(1)) }
     }
 

@@ -127,6 +127,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_seconds_samples_show_the_top_100_of_a_million_zipf_keys_in_under_a_mebibyte() {
+        let mut sum = 0.0;
+        let cumulative = (1..=1_000_000).map(|rank| {
+            sum += f64::from(rank).powf(-0.99);
+            sum
+        });
+        let cumulative: Vec<f64> = cumulative.collect();
+        let (mut tally, mut random) = (Tally::new(), fastrand::Rng::with_seed(1));
+        for _ in 0..400_000 {
+            let point = random.f64() * sum;
+            let rank = cumulative.partition_point(|&below| below < point) as u64;
+            tally.add(0_usize, &[rank], random.u64(1..100));
+        }
+        let found = tally.top(100, 1).iter().filter(|(_, key, _)| key[0] < 100).count();
+        assert!(found >= 95, "found {found}");
+
+        let bytes = tally.counters.capacity() * size_of::<Counter<usize>>()
+            + tally.places.capacity() * 8 / 7 * (size_of::<(u64, usize)>() + 1)
+            + (tally.words.capacity() + tally.scratch.capacity()) * size_of::<u64>();
+        assert!(bytes <= 730 << 10, "{bytes} bytes");
+    }
+
+    #[test]
     fn a_key_that_turns_hot_late_is_found_among_long_keys() {
         let mut tally = Tally::new();
         for call in 0..200_000 {
@@ -138,7 +161,8 @@ mod tests {
                 tally.add(2, &[7, 8, 9], 1);
             }
         }
-        assert_eq!(tally.top(1, 1), [(2, &[7, 8, 9][..], 1_000)]);
+        // Its first two calls went with the first halving: a count is a lower bound.
+        assert_eq!(tally.top(1, 1), [(2, &[7, 8, 9][..], 998)]);
         assert_eq!((tally.counters.capacity(), tally.words.capacity()), (MAX_KEYS, MAX_WORDS));
     }
 }
