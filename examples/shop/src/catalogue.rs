@@ -1,0 +1,148 @@
+//! Every query of the shop, and how each is cached or invalidated.
+
+use cache_runtime::{cached, runtime, transaction, warm};
+use serde::{Deserialize, Serialize};
+use sqlx::any::AnyRow;
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::{AnyPool, Row, SqlSafeStr};
+
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Serialize, Deserialize, PartialEq)]
+pub struct Product {
+    id: i64,
+    name: String,
+    category: String,
+    cents: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    pub name: String,
+    pub category: String,
+    pub cents: u32,
+    pub stock: u32,
+}
+
+fn product_of(row: AnyRow) -> sqlx::Result<Product> {
+    Ok(Product {
+        id: row.try_get("id")?,
+        name: row.try_get("name")?,
+        category: row.try_get("category")?,
+        cents: row.try_get("cents")?,
+    })
+}
+
+/// Nobody waits for a reload, and the filter keeps made-up ids from the database.
+#[cached(
+    name = "product", strategy = "logical_expire", ttl = 30, skip(db), tags("prices"),
+    bloom(items = 100_000), origin = "db", timeout = 2, entry = product_entry,
+)]
+pub async fn product(db: &AnyPool, id: i64) -> Result<Option<Product>> {
+    let query = sqlx::query("select * from products where id = $1").bind(id);
+    Ok(query.try_map(product_of).fetch_optional(db).await?)
+}
+
+/// With no copy in the process, every instance sees an order as soon as it is confirmed.
+#[cached(
+    name = "stock", strategy = "mutex", tier = "redis", ttl = 5, skip(db),
+    origin = "db", timeout = 2, entry = stock_entry,
+)]
+pub async fn stock(db: &AnyPool, id: i64) -> Result<Option<i64>> {
+    let query = sqlx::query_scalar("select stock from products where id = $1").bind(id);
+    Ok(query.fetch_optional(db).await?)
+}
+
+/// One instance reloads the best sellers on a schedule, with or without visitors.
+#[cached(
+    name = "front_page", strategy = "never_expire", refresh_every = 10, skip(db),
+    tags("prices", "lists"), origin = "db", timeout = 2, entry = front_page_entry,
+)]
+pub async fn front_page(db: &AnyPool) -> Result<Vec<Product>> {
+    let query = sqlx::query("select * from products order by sold desc, id limit 10");
+    Ok(query.try_map(product_of).fetch_all(db).await?)
+}
+
+/// The ten newest products of a category.
+#[cached(
+    name = "category",
+    strategy = "logical_expire",
+    ttl = 30,
+    skip(db),
+    tags("prices", "lists"),
+    origin = "db",
+    timeout = 2
+)]
+pub async fn category(db: &AnyPool, name: &str) -> Result<Vec<Product>> {
+    let query = sqlx::query("select * from products where category = $1 order by id desc limit 10");
+    Ok(query.bind(name).try_map(product_of).fetch_all(db).await?)
+}
+
+/// Sells one. `transaction` holds the invalidation back until after the commit.
+pub async fn order(db: &AnyPool, id: i64) -> Result<()> {
+    transaction(async {
+        let mut tx = db.begin().await?;
+        let take =
+            "update products set stock = stock - 1, sold = sold + 1 where id = $1 and stock > 0";
+        if sqlx::query(take).bind(id).execute(&mut *tx).await?.rows_affected() == 0 {
+            return Err(Failure::SoldOut);
+        }
+        stock_entry(db, id).invalidate().await?;
+        let record = "insert into orders select id, cents from products where id = $1";
+        sqlx::query(record).bind(id).execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
+    })
+    .await
+}
+
+/// Adds or replaces a product. Invalidating it also adds its id to the filter.
+pub async fn put(db: &AnyPool, id: i64, listing: Listing) -> Result<()> {
+    let upsert =
+        "insert into products (id, name, category, cents, stock) values ($1, $2, $3, $4, $5)
+        on conflict (id) do update set name = $2, category = $3, cents = $4, stock = $5";
+    let query = sqlx::query(upsert).bind(id).bind(listing.name).bind(listing.category);
+    let query = query.bind(i64::from(listing.cents)).bind(i64::from(listing.stock));
+    // Invalidating first covers a client that hangs up while the write is on its way.
+    transaction(async {
+        product_entry(db, id).invalidate().await?;
+        stock_entry(db, id).invalidate().await?;
+        runtime().invalidate_tag("lists").await?;
+        query.execute(db).await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Cuts every price. One tag drops every page that shows one.
+pub async fn discount(db: &AnyPool, percent: u8) -> Result<()> {
+    let query = sqlx::query("update products set cents = cents - cents * $1 / 100");
+    transaction(async {
+        runtime().invalidate_tag("prices").await?;
+        query.bind(i64::from(percent)).execute(db).await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Connects, and creates the tables and 1,000 products the first time.
+pub async fn open(url: &str) -> sqlx::Result<AnyPool> {
+    sqlx::any::install_default_drivers();
+    let db = AnyPool::connect(url).await?;
+    let sql = include_str!("schema.sql").into_sql_str();
+    let schema = Migration::new(1, "schema".into(), MigrationType::Simple, sql, false);
+    Migrator::with_migrations(vec![schema]).run(&db).await?;
+    Ok(db)
+}
+
+/// Builds the filter, and loads what the first visitors will ask for.
+pub async fn warm_up(db: &AnyPool) -> anyhow::Result<()> {
+    let ids = sqlx::query_scalar::<_, i64>("select id from products").fetch(db);
+    let known = runtime().try_build_filter("product", ids).await?;
+
+    let best = sqlx::query_scalar("select id from products order by sold desc, id limit 100");
+    let report = warm(best.fetch_all(db).await?.into_iter().map(|id| product_entry(db, id))).await;
+    warm([front_page_entry(db)]).await;
+    tracing::info!(known, loaded = report.stored, failed = report.failed, "warmed the products");
+    Ok(())
+}
