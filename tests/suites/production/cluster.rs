@@ -1,6 +1,6 @@
 //! A cluster of three masters, through resharding and failover.
 
-use cache_runtime::{RedisState, RedisTarget};
+use cache_runtime::{Entry, RedisState, RedisTarget};
 use cache_tests::{Cluster, Logs, Redis, eventually, finishes, patient_config};
 use futures_util::future::join_all;
 
@@ -47,7 +47,7 @@ async fn every_operation_works_and_the_keys_spread() {
     all_ok(a.runtime.scope(join_all(entries().map(|it| it.set(3)))).await);
     all_become(3).await;
     write([&a, &b], 4);
-    assert_eq!(a.runtime.scope(join_all(entries().map(|it| it.refresh()))).await, [4; 1000]);
+    assert_eq!(a.runtime.scope(join_all(entries().map(Entry::refresh))).await, [4; 1000]);
     all_become(4).await;
     write([&a, &b], 5);
     a.runtime.invalidate_tag("rows").await.unwrap();
