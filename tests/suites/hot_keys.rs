@@ -278,6 +278,26 @@ async fn hot_keys_pass_through_redis_in_keys_that_expire() {
 }
 
 #[tokio::test]
+async fn redis_sums_the_calls_of_processes() {
+    let redis = Redis::start();
+    let config = redis.config().hotspot(hot_at(100).interval(SECOND / 2));
+    let first = Runtime::new(config.clone()).await.unwrap();
+    let second = Runtime::new(config).await.unwrap();
+    // Two reports can fall either side of a window's end, so each try has a key of its own.
+    let (mut id, mut keys) = (0, Vec::new());
+    eventually("a key is hot", async || {
+        id += 1;
+        for member in [&first, &second].repeat(60) {
+            member.scope(item(id)).await;
+        }
+        keys = first.hot_keys().await;
+        !keys.is_empty()
+    })
+    .await;
+    assert!(keys.iter().all(|hot| (100..=120).contains(&hot.calls)), "{keys:?}");
+}
+
+#[tokio::test]
 async fn hot_keys_pass_through_a_cluster() {
     let cluster = Cluster::start().await;
     assert_shared(patient_config(cluster.target())).await;
