@@ -182,8 +182,7 @@ async fn run() -> Result<(), Failure> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    run()
-        .await
-        .inspect_err(|error| eprintln!("error: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = run().await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
 }

@@ -54,9 +54,8 @@ impl Postgres {
         );
         let postgres = Self { process, port, _directory: directory };
         let mut prepare = postgres.psql("create extension pg_stat_statements");
-        if block_until(|| prepare.output().ok().filter(|it| it.status.success())).is_none() {
-            panic!("PostgreSQL did not start:\n{}", fs::read_to_string(log).unwrap_or_default());
-        }
+        let started = block_until(|| prepare.output().ok().filter(|it| it.status.success()));
+        assert!(started.is_some(), "{}", fs::read_to_string(log).unwrap_or_default());
         postgres
     }
 

@@ -25,6 +25,7 @@ pub struct Listing {
     pub stock: u32,
 }
 
+#[expect(clippy::needless_pass_by_value, reason = "`try_map` hands over the row")]
 fn product_of(row: AnyRow) -> sqlx::Result<Product> {
     Ok(Product {
         id: row.try_get("id")?,
@@ -136,13 +137,15 @@ pub async fn open(url: &str) -> sqlx::Result<AnyPool> {
 }
 
 /// Builds the filter, and loads what the first visitors will ask for.
-pub async fn warm_up(db: &AnyPool) -> anyhow::Result<()> {
+pub async fn warm_up(db: &AnyPool) -> sqlx::Result<()> {
     let ids = sqlx::query_scalar::<_, i64>("select id from products").fetch(db);
-    let known = runtime().try_build_filter("product", ids).await?;
+    if let Err(error) = runtime().try_build_filter("product", ids).await {
+        tracing::warn!(%error, "the filter was not built");
+    }
 
     let best = sqlx::query_scalar("select id from products order by sold desc, id limit 100");
     let report = warm(best.fetch_all(db).await?.into_iter().map(|id| product_entry(db, id))).await;
     warm([front_page_entry(db)]).await;
-    tracing::info!(known, loaded = report.stored, failed = report.failed, "warmed the products");
+    tracing::info!(loaded = report.stored, failed = report.failed, "warmed the products");
     Ok(())
 }

@@ -17,7 +17,7 @@ pub enum Failure {
     SoldOut,
     TooManyRequests(Rejected),
     Refused(Rejected),
-    Internal(Arc<anyhow::Error>),
+    Internal(Arc<dyn std::error::Error + Send + Sync>),
 }
 
 /// This conversion is what lets the guards refuse a cached function's load.
@@ -29,13 +29,13 @@ impl From<Rejected> for Failure {
 
 impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
-        Self::Internal(Arc::new(error.into()))
+        Self::Internal(Arc::new(error))
     }
 }
 
 impl From<cache_runtime::Error> for Failure {
     fn from(error: cache_runtime::Error) -> Self {
-        Self::Internal(Arc::new(error.into()))
+        Self::Internal(Arc::new(error))
     }
 }
 

@@ -11,6 +11,7 @@ mod status;
 use std::env;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::Context;
 use tokio::net::TcpListener;
@@ -20,8 +21,14 @@ use crate::settings::Settings;
 const DEFAULT_SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/shop.toml");
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> ExitCode {
     tracing_subscriber::fmt().init();
+    let Err(error) = serve().await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn serve() -> anyhow::Result<()> {
     let path = env::args_os().nth(1).unwrap_or(DEFAULT_SETTINGS.into());
     let Settings { clients, mut cache } = Settings::read(Path::new(&path))?;
     if let Ok(url) = env::var("REDIS_URL") {

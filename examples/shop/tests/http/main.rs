@@ -37,6 +37,16 @@ async fn it_runs_on_sqlite_without_redis() {
 }
 
 #[tokio::test]
+async fn it_starts_while_an_optional_redis_is_down() {
+    let dead = Port::reserve();
+    let settings = format!("{UNLIMITED}\ncache.require_redis = false");
+    let shop = Shop::spawn(Some(&settings), &[("REDIS_URL", dead.url())]).ready().await;
+    assert_eq!(shop.json("/products/500").await["name"], "Product 500");
+    assert_eq!(shop.get("/products/2000").await.status(), 404);
+    assert_eq!(shop.json("/status.json").await["health"]["redis"], "down");
+}
+
+#[tokio::test]
 async fn two_instances_query_each_product_once() {
     let servers = Servers::start();
     let shops = servers.two_shops().await;
@@ -260,5 +270,6 @@ async fn bad_settings_are_named_and_passwords_are_not() {
         let settings = format!("{UNLIMITED}\n[cache]\n{cache}\n");
         let complaint = Shop::spawn(Some(&settings), &[]).complaint().await;
         assert!(complaint.contains(cause) && !complaint.contains("hunter2"), "{complaint}");
+        assert_eq!(complaint.lines().count(), 1, "{complaint}");
     }
 }
