@@ -54,7 +54,7 @@ impl CountStore for RedisCounts {
         let request = Request::command("GET", self.layout.key(Kind::Hot, "clock").as_bytes());
         Box::pin(async {
             let reply = self.link.send(vec![request]).await?.pop().ok_or(RedisFault::Unexpected)?;
-            Ok(Duration::from_millis(reply.server_now))
+            Ok(Duration::from_millis(reply.time.millis))
         })
     }
 

@@ -146,7 +146,7 @@ impl Entries for RedisEntries {
             let mut replies = self.link.send(requests).await?.into_iter();
             let reply = replies.next().ok_or(RedisFault::Unexpected)?;
             let stamp = stamp(replies.take(1 + at.tags.len()))?;
-            let time = ServerTime { millis: reply.server_now, local: Clock::System.now() };
+            let time = reply.time;
             let (seen, envelope) = match bytes(reply)?.map(|it| Envelope::from_bytes(it, time)) {
                 None => (Seen::Nothing, None),
                 Some(None) => (Seen::Garbage, None),

@@ -174,7 +174,7 @@ impl<'a> Connection<'a> {
         };
         let Some(Job { exchange, .. }) = self.in_flight.front_mut() else { return };
         exchange.requests[exchange.replies.len()].retry = retry;
-        exchange.replies.push(Reply { value, server_now: 0 });
+        exchange.replies.push(Reply::untimed(value));
         if exchange.replies.len() == exchange.requests.len()
             && let Some(job) = self.in_flight.pop_front()
         {

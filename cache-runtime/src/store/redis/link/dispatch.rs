@@ -31,7 +31,7 @@ pub(super) async fn send(hub: &Arc<Hub>, requests: Vec<Request>) -> Result<Vec<R
 }
 
 async fn scatter(hub: &Arc<Hub>, requests: Vec<Request>) -> Result<Vec<Reply>, RedisFault> {
-    let unanswered = |_| Reply { value: Err(RedisFault::Down), server_now: 0 };
+    let unanswered = |_| Reply::untimed(Err(RedisFault::Down));
     let mut replies: Vec<_> = requests.iter().map(unanswered).collect();
     match complete(hub, requests.into_iter().enumerate().collect(), &mut replies).await {
         Err(fault) if replies.iter().all(|reply| reply.value.is_err()) => Err(fault),

@@ -13,6 +13,7 @@ use super::connection::{self, Exchange, Job};
 use super::request::Request;
 use super::server_clock::ServerClock;
 use super::wire::Dialer;
+use crate::clock::{Clock, ServerTime};
 use crate::config::target::Endpoint;
 use crate::{RedisFault, keeper};
 
@@ -84,9 +85,11 @@ impl Node {
         let exchange = Exchange { replies: Vec::with_capacity(requests.len()), requests };
         self.lane()?.send(Job { exchange, done }).await.map_err(|_| RedisFault::Down)?;
         let mut exchange = outcome.await.map_err(|_| RedisFault::Down)??;
-        let server_now = self.clock.millis_at(Instant::now());
+        // Ours first, so that a stall between the two readings shortens lifetimes.
+        let local = Clock::System.now();
+        let time = ServerTime { local, millis: self.clock.millis_at(Instant::now()) };
         for reply in &mut exchange.replies {
-            reply.server_now = server_now;
+            reply.time = time;
         }
         Ok(exchange)
     }

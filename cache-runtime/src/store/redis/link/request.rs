@@ -8,6 +8,7 @@ use bytes::Bytes;
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::RedisFault;
+use crate::clock::{Moment, ServerTime};
 use crate::config::target::Address;
 
 /// A Lua script, to be kept in a static.
@@ -57,8 +58,14 @@ pub(super) enum Retry {
 
 pub(crate) struct Reply {
     pub(crate) value: Result<redis::Value, RedisFault>,
-    /// An upper bound of the Unix milliseconds on the answering server when the caller got this.
-    pub(crate) server_now: u64,
+    /// An upper bound of the answering server's clock, at a moment after it answered.
+    pub(crate) time: ServerTime,
+}
+
+impl Reply {
+    pub(super) fn untimed(value: Result<redis::Value, RedisFault>) -> Self {
+        Self { value, time: ServerTime { millis: 0, local: Moment::PAST } }
+    }
 }
 
 impl Request {
