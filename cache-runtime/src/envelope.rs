@@ -12,7 +12,7 @@ use crate::payload::Payload;
 
 const FORMAT: u8 = 1;
 const NULL: u8 = 1;
-const RESTORED: u8 = 2;
+const COPIED: u8 = 2;
 /// Five words, the flags and the format.
 const FIELDS_LEN: usize = 5 * 8 + 2;
 
@@ -28,8 +28,9 @@ pub(crate) struct Stamp(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
     Load,
-    /// From the backup. It is never copied back, or the two could pass it around an invalidation.
-    Restore,
+    /// From the other server. The primary never copies such a value back to the backup, or the two
+    /// could pass it around an invalidation.
+    Copy,
 }
 
 #[derive(Clone)]
@@ -51,14 +52,14 @@ impl Envelope {
 
     pub(crate) fn into_bytes(self, stamp: Stamp, time: ServerTime) -> Vec<u8> {
         let null = if self.payload.is_none() { NULL } else { 0 };
-        let restored = if self.source == Source::Restore { RESTORED } else { 0 };
+        let copied = if self.source == Source::Copy { COPIED } else { 0 };
         let (mut bytes, shape) = self.payload.map_or((Vec::new(), 0), |it| (it.bytes, it.shape));
         let (born, fresh_until) = (time.to_server(self.born), time.to_server(self.fresh_until));
         bytes.reserve_exact(FIELDS_LEN + 16);
         for word in [shape, self.revision.0, stamp.0, born, fresh_until] {
             bytes.extend(word.to_be_bytes());
         }
-        bytes.extend([null | restored, FORMAT]);
+        bytes.extend([null | copied, FORMAT]);
         bytes.extend(xxh3_64(&bytes).to_be_bytes());
         // When `expire` cut its freshness short. A script writes this, so it is not summed.
         bytes.extend(0u64.to_be_bytes());
@@ -90,7 +91,7 @@ impl Envelope {
             revision: Revision(revision),
             born: time.to_local(born),
             fresh_until,
-            source: if flags & RESTORED == 0 { Source::Load } else { Source::Restore },
+            source: if flags & COPIED == 0 { Source::Load } else { Source::Copy },
         };
         Some((envelope, Stamp(stamp)))
     }

@@ -45,10 +45,16 @@ impl Backed {
         }
     }
 
-    /// Reads the backup, so that a load which follows takes its lease there too.
-    async fn stand_in(&self, at: &Address, lane: Lane) -> Result<Read, RedisFault> {
-        let mut read = self.backup.read(at, lane).await?;
-        read.view.server = Server::Backup;
+    /// Reads one server, so that a load which follows takes its lease there too.
+    async fn read_on(&self, server: Server, at: &Address, lane: Lane) -> Result<Read, RedisFault> {
+        let other = if server == Server::Primary { &self.backup } else { &self.primary };
+        let was_behind = other.backlog.check(at).is_err();
+        let mut read = self.server(server).read(at, lane).await?;
+        // Others go on copying from a server that has yet to take this process's invalidation.
+        if was_behind || other.backlog.check(at).is_err() {
+            read.envelope.take_if(|envelope| envelope.source == Source::Copy);
+        }
+        read.view.server = server;
         Ok(read)
     }
 
@@ -85,11 +91,9 @@ async fn copy(
     };
     let Claimed::Granted(mut grant) = to.claim(at, claim).await? else { return Ok(()) };
     let write = match (from.read(at, lane).await?.envelope, target) {
-        (Some(envelope), Server::Backup) if envelope.source == Source::Restore => return Ok(()),
+        (Some(envelope), Server::Backup) if envelope.source == Source::Copy => return Ok(()),
         (Some(mut envelope), _) => {
-            if target == Server::Primary {
-                envelope.source = Source::Restore;
-            }
+            envelope.source = Source::Copy;
             // It keeps its place in the order of loads, so it never replaces a later one.
             grant.revision = envelope.revision;
             let keep_for = envelope.keep_for(grant.time.local, at.variant.grace);
@@ -104,25 +108,26 @@ async fn copy(
 impl Entries for Backed {
     fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
         Box::pin(async move {
+            let read = |server| self.read_on(server, at, lane);
             if !self.backup.is_settled() {
-                return self.primary.read(at, lane).await;
+                return read(Server::Primary).await;
             }
             if !self.primary.is_settled() {
-                return match self.stand_in(at, lane).await {
-                    Err(_) => self.primary.read(at, lane).await,
-                    read => read,
+                return match read(Server::Backup).await {
+                    Err(_) => read(Server::Primary).await,
+                    found => found,
                 };
             }
-            match self.primary.read(at, lane).await {
+            match read(Server::Primary).await {
                 Ok(Read { envelope: None, view }) => {
-                    let envelope = self.backup.read(at, lane).await.ok().and_then(|it| it.envelope);
+                    let envelope = read(Server::Backup).await.ok().and_then(|it| it.envelope);
                     if envelope.is_some() {
                         self.copy_later(Server::Primary, at, lane);
                     }
                     Ok(Read { envelope, view })
                 }
-                Ok(read) => Ok(read),
-                Err(_) => self.stand_in(at, lane).await,
+                Ok(found) => Ok(found),
+                Err(_) => read(Server::Backup).await,
             }
         })
     }
@@ -153,7 +158,7 @@ impl Entries for Backed {
         Box::pin(async move {
             let first = self.primary.apply(change, sender).await;
             let backup = self.backup.apply(change, sender).await;
-            // Whichever failed is replayed, and a replay to the backup goes on to the primary.
+            // Whichever failed is replayed, and goes on from there in the same order.
             first.and(backup)?;
             self.primary.apply(change, sender).await
         })

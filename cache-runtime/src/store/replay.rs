@@ -1,8 +1,8 @@
 //! Sends invalidations again when Redis did not take them, or may have lost them in a failover.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -133,6 +133,19 @@ impl Backlog {
         }
         Ok(())
     }
+
+    /// Sends `request` only if nothing at `at` is owed. If the master changes meanwhile, the new
+    /// one may answer before it has had the replay, even if that is over when the answer is read.
+    fn checked<'a, T: Send + 'a>(&'a self, at: &'a Address, request: Reply<'a, T>) -> Reply<'a, T> {
+        Box::pin(async move {
+            let masters = self.masters.load(Ordering::Acquire);
+            self.check(at)?;
+            let reply = request.await?;
+            self.check(at)?;
+            let is_same_master = self.masters.load(Ordering::Acquire) == masters;
+            is_same_master.then_some(reply).ok_or(RedisFault::Behind)
+        })
+    }
 }
 
 /// A store that owes its server each failed invalidation, and until then does not trust it with
@@ -142,6 +155,8 @@ pub(crate) struct Replaying {
     pub(crate) backlog: Arc<Backlog>,
     /// For a backup, the primary: an old value may have been restored to it before the replay.
     pub(crate) restores: Option<Arc<Replaying>>,
+    /// For a primary, what its backup is owed: an old value may have been copied there meanwhile.
+    pub(crate) backed_by: OnceLock<Arc<Backlog>>,
     /// For the primary, its filters, which take each change before the server does.
     pub(crate) filters: Option<Filters>,
 }
@@ -195,6 +210,9 @@ impl Replaying {
 
     async fn replay_one(&self, change: Change, serial: u64) -> Result<(), RedisFault> {
         self.send(&change, ProcessId::NOBODY).await?;
+        if let Some(backup) = self.backed_by.get() {
+            backup.update(|state| state.owe(change.clone()));
+        }
         if let Some(primary) = &self.restores {
             // A failure is the primary's backlog from here on.
             _ = primary.apply(&change, ProcessId::NOBODY).await;
@@ -206,21 +224,11 @@ impl Replaying {
         });
         Ok(())
     }
-
-    /// Sends `request` only if nothing at `at` is owed, and checks again after it, since a change
-    /// of master can come in between.
-    fn checked<'a, T: Send + 'a>(&'a self, at: &'a Address, request: Reply<'a, T>) -> Reply<'a, T> {
-        Box::pin(async move {
-            self.backlog.check(at)?;
-            let reply = request.await?;
-            self.backlog.check(at).map(|()| reply)
-        })
-    }
 }
 
 impl Entries for Replaying {
     fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
-        self.checked(at, self.server.read(at, lane))
+        self.backlog.checked(at, self.server.read(at, lane))
     }
 
     fn claim<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, Claimed> {
@@ -228,7 +236,7 @@ impl Entries for Replaying {
     }
 
     fn settle<'a>(&'a self, at: &'a Address, grant: &'a Grant, write: Write) -> Reply<'a, Settled> {
-        self.checked(at, self.server.settle(at, grant, write))
+        self.backlog.checked(at, self.server.settle(at, grant, write))
     }
 
     fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
@@ -251,5 +259,32 @@ impl Entries for Replaying {
 
     fn is_up(&self) -> bool {
         self.server.is_up()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::key::Key;
+    use crate::store::Variant;
+
+    #[test]
+    fn an_answer_from_across_a_change_of_master_is_not_used() {
+        let (function, id, grace) = ("f".into(), String::new(), Duration::ZERO);
+        let variant = Arc::new(Variant { function, id, lasting: false, grace });
+        let at = Address { variant, key: Key::from_words(&[1]), tags: Vec::new() };
+        let backlog = Backlog::new(Clock::System);
+        let listener = backlog.listen(Arc::new(|_| {}));
+        let answer_after = |event| {
+            let request = Box::pin(async {
+                listener(event);
+                Ok(())
+            });
+            backlog.checked(&at, request).now_or_never()
+        };
+        assert_eq!(answer_after(Event::Up), Some(Ok(())));
+        assert_eq!(answer_after(Event::MasterChanged), Some(Err(RedisFault::Behind)));
     }
 }

@@ -1,6 +1,6 @@
 //! One runtime's stores, put together from its configuration.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::backup::Backed;
 use super::filter::{Filters, Fingerprint, Presence, RedisFilters};
@@ -84,7 +84,11 @@ impl Stores {
     fn add(&mut self, server: Arc<dyn Entries>, backlog: Arc<Backlog>) -> Arc<Replaying> {
         let restores = self.servers.first().cloned();
         let filters = restores.is_none().then(|| self.filters.clone());
-        let server = Arc::new(Replaying { server, backlog, restores, filters });
+        if let Some(primary) = &restores {
+            primary.backed_by.get_or_init(|| backlog.clone());
+        }
+        let backed_by = OnceLock::new();
+        let server = Arc::new(Replaying { server, backlog, restores, backed_by, filters });
         self.servers.push(server.clone());
         server
     }
@@ -116,7 +120,7 @@ impl Stores {
 
     /// Tries once more to send the backlog, and disconnects.
     pub(crate) async fn close(&self) {
-        for server in self.servers.iter().rev() {
+        for server in &self.servers {
             server.replay().await;
         }
         if self.backlog() > 0 {
