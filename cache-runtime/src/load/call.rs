@@ -174,10 +174,9 @@ impl Call {
 
 /// Answers with a servable value, and sees to its refresh if that is due.
 async fn serve(site: Arc<Site>, known: Known, found: Found) -> Step {
-    let due_at = site.due_at(&known);
-    let refresh = if site.now() < due_at {
+    let refresh = if site.now() < site.due_at(&known) {
         if found == Found::InProcess {
-            site.quiet_until(due_at);
+            site.quiet_until_due();
         }
         None
     } else {

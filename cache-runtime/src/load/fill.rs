@@ -96,9 +96,11 @@ impl Load {
         Filling { shared_as, is_first: run.last_seen.is_none(), began: self.began }
     }
 
-    /// Writes to the store and the process. Returns the tick that the value is good as of.
-    pub(super) async fn settle(&mut self, run: &Run, known: &mut Known, write: Write) -> Tick {
+    /// Writes to the store and the process. Says whether nothing has invalidated the load, so that
+    /// calls which came while it ran can have its value too.
+    pub(super) async fn settle(&mut self, run: &Run, known: &mut Known, write: Write) -> bool {
         let site = &*self.site;
+        let ended_at = std::mem::replace(&mut known.checked, self.began_at);
         if let (Some(store), Some((grant, renewal))) = (site.store(), self.grant.take()) {
             let is_shared = matches!(write, Write::Fill { .. });
             let sent = site.tick();
@@ -106,24 +108,23 @@ impl Load {
                 renewal.close();
                 match settled {
                     Settled::Accepted => {
-                        known.as_of = sent;
+                        (known.as_of, known.checked) = (sent, ended_at);
                         known.home = if is_shared { Home::Store } else { Home::Process };
                         run.adopt(known);
-                        return sent;
+                        return true;
                     }
-                    Settled::Outrun => return sent,
-                    Settled::Fenced => return self.began,
+                    Settled::Outrun => return true,
+                    Settled::Fenced => return false,
                 }
             }
         }
 
         // Without the store, only what this process has heard can outdate the value. That is not
         // enough under `tier = "redis"`, so there those who came during the load start another.
-        let now = site.tick();
         run.adopt(known);
-        let is_valid = site.policy().tier != Tier::Redis
+        site.policy().tier != Tier::Redis
             && self.began >= site.moment().floor
-            && run.seat.unless_voided(self.began, || ()).is_some();
-        if is_valid { now } else { self.began }
+            && run.seat.unless_voided(self.began, || ()).is_some()
+            && site.trusts(known)
     }
 }

@@ -14,6 +14,7 @@ use super::renewal::Renewal;
 use super::run::Run;
 use super::site::Site;
 use super::{Answer, Failure, Step, Warmed, context};
+use crate::clock::Moment;
 use crate::error::Error;
 use crate::function::{Kind, Value};
 use crate::guard::{Held, Permit, Rejected, Verdict};
@@ -30,6 +31,7 @@ pub(super) struct Load {
     pub(super) grant: Option<(Grant, Renewal)>,
     permit: Option<Permit>,
     pub(super) began: Tick,
+    pub(super) began_at: Moment,
     /// When the body started, until it has ended.
     running_since: Option<Instant>,
     purpose: Purpose,
@@ -66,8 +68,8 @@ impl Lease {
         purpose: Purpose,
     ) -> Self {
         let site = run.site.clone();
-        let began = site.tick();
-        let takeover = site.now() + site.engine.config.refresh.takeover_after;
+        let (began, began_at) = (site.tick(), site.now());
+        let takeover = began_at + site.engine.config.refresh.takeover_after;
         run.seat.set_stage(Stage::Loading { began, takeover });
         let waits = Some(run.seat.flight.waits.clone());
         let enclosing = Enclosing { waits, ..run.enclosing.clone() };
@@ -78,6 +80,7 @@ impl Lease {
             grant,
             permit,
             began,
+            began_at,
             running_since,
             purpose,
             enclosing,
@@ -96,8 +99,17 @@ impl Lease {
             },
         };
         let (began, running_since, purpose) = (Tick::FIRST, Some(Instant::now()), Purpose::Fill);
-        let load =
-            Load { site, run: None, grant: None, permit, began, running_since, purpose, enclosing };
+        let load = Load {
+            site,
+            run: None,
+            grant: None,
+            permit,
+            began,
+            began_at: Moment::PAST,
+            running_since,
+            purpose,
+            enclosing,
+        };
         Step::Missing(Self(Box::new(load)))
     }
 
@@ -197,9 +209,11 @@ impl Lease {
             };
         }
 
+        // Whoever comes after this judges the value's age itself, since settling can take long.
+        let ended = site.tick();
         let (mut known, write) = site.wrap(value, kind, self.0.filling(&run));
         let view = self.0.grant.as_ref().map(|(grant, _)| grant.claim.view);
-        let as_of = self.0.settle(&run, &mut known, write).await;
+        let as_of = if self.0.settle(&run, &mut known, write).await { ended } else { self.0.began };
         run.recover();
         run.receipt.iter().for_each(|receipt| _ = receipt.set(Warmed::Stored));
         run.seat.end(Ending::Shared(Outcome::Loaded(known.value), as_of));

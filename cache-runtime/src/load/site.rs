@@ -65,7 +65,8 @@ impl Site {
     }
 
     pub(super) fn moment(&self) -> Now {
-        Now { time: self.now(), floor: self.floor().max(self.engine.caches.gap.get()) }
+        let (time, floor) = (self.now(), self.floor().max(self.engine.caches.gap.get()));
+        Now { time, floor, takeover: time + self.engine.config.refresh.takeover_after }
     }
 
     pub(super) fn change(&self, effect: Effect) -> Change {
@@ -178,6 +179,13 @@ impl Site {
         });
     }
 
+    /// Lets hits take the copy until it is due. `expire` may have replaced it since it was read.
+    pub(super) fn quiet_until_due(&self) {
+        self.cache.copies.visit(self.key(), |copy| {
+            copy.set_quiet_until(self.due_at(&copy.known).min(self.quiet_limit(&copy.known)));
+        });
+    }
+
     pub(super) fn count(&self, found: Found) {
         match found {
             Found::InProcess => &self.counters().local_hits,
@@ -197,6 +205,7 @@ impl Site {
         &self,
         envelope: &Envelope,
         as_of: Tick,
+        asked: Moment,
         copy: Option<&Known>,
     ) -> Option<Known> {
         let hooks = &self.cache.hooks;
@@ -216,7 +225,7 @@ impl Site {
             revision: envelope.revision,
             born: envelope.born,
             fresh_until: envelope.fresh_until,
-            checked: self.now(),
+            checked: asked,
             as_of,
             class,
             home: Home::Store,

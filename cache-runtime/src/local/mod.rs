@@ -30,7 +30,7 @@ pub(crate) struct Known {
     pub(crate) revision: Revision,
     pub(crate) born: Moment,
     pub(crate) fresh_until: Moment,
-    /// When it was last read from the store, or loaded.
+    /// When the read or the load that vouches for it began.
     pub(crate) checked: Moment,
     pub(crate) as_of: Tick,
     pub(crate) weight: u32,

@@ -23,6 +23,7 @@ mod leases;
 mod local_tier;
 mod never_expire;
 mod processes;
+mod races;
 mod stored_format;
 mod support;
 mod transactions;

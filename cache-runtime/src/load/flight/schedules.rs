@@ -11,7 +11,7 @@ use crate::clock::Moment;
 use crate::key::Key;
 use crate::local::{Tick, Ticker};
 
-const NOW: Now = Now { time: Moment::PAST, floor: Tick::FIRST };
+const NOW: Now = Now { time: Moment::PAST, floor: Tick::FIRST, takeover: Moment::NEVER };
 
 #[derive(Clone, Copy)]
 enum Fate {

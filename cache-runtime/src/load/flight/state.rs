@@ -48,6 +48,8 @@ pub(crate) struct Member {
 pub(crate) struct Now {
     pub(crate) time: Moment,
     pub(crate) floor: Tick,
+    /// When a stage that begins now stops holding others back.
+    pub(crate) takeover: Moment,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -70,6 +72,8 @@ pub(crate) enum Ending<T> {
 struct Runner {
     member: Member,
     stage: Stage,
+    /// Ends a stage before the load too, since its future may never be polled again.
+    takeover: Moment,
     /// One of a wave, which runs beside the others.
     in_wave: bool,
 }
@@ -101,7 +105,12 @@ impl<T: Clone> State<T> {
             return Turn::Wait(until);
         }
         self.places = self.places.saturating_sub(1);
-        self.runners.push(Runner { member, stage: Stage::Reading, in_wave });
+        self.runners.push(Runner {
+            member,
+            stage: Stage::Reading,
+            takeover: now.takeover,
+            in_wave,
+        });
         Turn::Go
     }
 
@@ -110,7 +119,12 @@ impl<T: Clone> State<T> {
         let rival = |it: &Runner| it.member.role == Role::Refresh || it.stage != Stage::Reading;
         let free = self.awaited(member, now, rival).is_none();
         if free {
-            self.runners.push(Runner { member, stage: Stage::Reading, in_wave: false });
+            self.runners.push(Runner {
+                member,
+                stage: Stage::Reading,
+                takeover: now.takeover,
+                in_wave: false,
+            });
         }
         free
     }
@@ -128,14 +142,21 @@ impl<T: Clone> State<T> {
         };
         let in_wave = self.runners.iter().any(|it| it.member.id == member.id && it.in_wave);
         let awaited = if in_wave { None } else { self.awaited(member, now, ahead) };
-        self.set_stage(member, if awaited.is_some() { Stage::Reading } else { Stage::Claiming });
+        if let Some(runner) = self.runner(member) {
+            runner.stage = if awaited.is_some() { Stage::Reading } else { Stage::Claiming };
+            runner.takeover = now.takeover;
+        }
         awaited.map_or(Turn::Go, Turn::Wait)
     }
 
     pub(super) fn set_stage(&mut self, member: Member, stage: Stage) {
-        if let Some(runner) = self.runners.iter_mut().find(|it| it.member.id == member.id) {
+        if let Some(runner) = self.runner(member) {
             runner.stage = stage;
         }
+    }
+
+    fn runner(&mut self, member: Member) -> Option<&mut Runner> {
+        self.runners.iter_mut().find(|it| it.member.id == member.id)
     }
 
     /// Ends a member's run, and says whether it was running.
@@ -178,14 +199,14 @@ impl<T: Clone> State<T> {
         let others = self.runners.iter().filter(|it| it.member.id != member.id && counts(it));
         let of_use_until = |runner: &Runner| match runner.stage {
             Stage::Queued if member.holds_permit => None,
-            Stage::Reading | Stage::Claiming | Stage::Queued => Some(Moment::NEVER),
+            Stage::Reading | Stage::Claiming | Stage::Queued => Some(runner.takeover),
             Stage::Loading { began, takeover } => {
                 // An invalidation does not concern those who came before the load began, and so
                 // no number of them starves anyone.
                 let valid = member.since <= began || began >= self.voided.max(now.floor);
-                (valid && now.time < takeover).then_some(takeover)
+                valid.then_some(takeover)
             }
         };
-        others.filter_map(of_use_until).max()
+        others.filter_map(of_use_until).max().filter(|until| now.time < *until)
     }
 }

@@ -24,9 +24,14 @@ impl Run {
             self.last_seen.as_ref().map(|known| (known.clone(), known.as_of))?
         } else {
             let as_of = site.tick();
-            let seen_as_of = self.last_seen.as_ref().map(|known| known.as_of);
-            // One that the store could not vouch for has been judged by the look already.
-            (site.copy().filter(|copy| site.trusts(copy) || Some(copy.as_of) == seen_as_of)?, as_of)
+            let copy = site.copy()?;
+            if site.trusts(&copy) {
+                (copy, as_of)
+            } else {
+                // The look has judged it, but only for those who had come by then.
+                self.last_seen.as_ref().filter(|seen| seen.as_of == copy.as_of)?;
+                (copy, self.last_looked)
+            }
         };
         site.can_stand_in(&known).then(|| {
             site.counters().stand_ins.add(1);

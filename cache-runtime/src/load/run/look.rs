@@ -38,13 +38,14 @@ impl Run {
             }
         }
         self.last_seen.clone_from(&look.known);
+        self.last_looked = as_of;
         look
     }
 
     /// Improves `look` from the store. If that fails, the copy is the best that there is.
     async fn ask(&self, store: &dyn Entries, look: &mut Look, trusted: bool) {
         let site = &*self.site;
-        let mut lane = Lane::Main;
+        let (asked, mut lane) = (site.now(), Lane::Main);
         let stored = loop {
             let Ok(Read { envelope, view }) = store.read(&site.address, lane).await else {
                 // An invalidation may have come while the store kept us waiting.
@@ -54,7 +55,7 @@ impl Run {
             };
             look.view = Some(view);
             let Some(envelope) = envelope else { break None };
-            if let Some(known) = site.open(&envelope, look.as_of, look.known.as_ref()) {
+            if let Some(known) = site.open(&envelope, look.as_of, asked, look.known.as_ref()) {
                 break Some(known);
             }
             site.counters().decode_misses.add(1);
@@ -97,6 +98,8 @@ impl Run {
                 site.counters().evictions.add(evicted);
             }
             match known.class {
+                // A tag or `clear` has asked for a reload since, which must not be put off.
+                Class::Pinned if known.as_of < site.floor() => {}
                 Class::Pinned => site.cache.pins.follow(site.key(), known),
                 Class::Null => site.cache.pins.remove(site.key()),
                 Class::Ordinary => {}

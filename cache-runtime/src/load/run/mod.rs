@@ -13,7 +13,7 @@ use super::nesting::{Cycle, Dependency, Enclosing};
 use super::site::Site;
 use super::{Lease, Receipt};
 use crate::clock::Moment;
-use crate::local::Known;
+use crate::local::{Known, Tick};
 
 /// A member of a flight. When it is dropped, however that comes, another takes its place.
 pub(super) struct Run {
@@ -22,6 +22,7 @@ pub(super) struct Run {
     pub(super) enclosing: Enclosing,
     /// The value that the last look found, which may stand in if the load fails.
     pub(super) last_seen: Option<Known>,
+    last_looked: Tick,
     /// Present for a warming, which waits wherever a background reload would.
     pub(super) receipt: Option<Receipt>,
     /// Whether hits take a due copy for as long as this refresh runs.
@@ -52,6 +53,7 @@ impl Run {
             seat,
             enclosing,
             last_seen: None,
+            last_looked: Tick::FIRST,
             receipt: None,
             hushed: false,
             dependency: None,
