@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    absent_keys => "absent-keys",
     configuration => "configuration",
     guards => "guards",
     hot_keys => "hot-keys",
@@ -17,4 +18,5 @@ pages! {
     redis => "redis",
     strategies => "strategies",
     testing => "testing",
+    warming => "warming",
 }

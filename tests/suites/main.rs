@@ -1,7 +1,10 @@
 //! The black-box suites. They share one binary, because linking is slow.
 
-mod config;
+#[macro_use]
 mod flow;
+
+mod config;
+mod data;
 mod guards;
 mod hot_keys;
 mod observability;

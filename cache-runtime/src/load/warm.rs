@@ -126,7 +126,8 @@ impl Watch {
             return Err(Warmed::Failed(WarmCause::Load));
         }
         // Joined first: an invalidation is either known to the watch, or voids this seat.
-        let local = site.store().is_none().then(|| Run::apart(&site));
+        let join = || Run::warm(&site, Receipt::default()).ok_or(Warmed::Skipped);
+        let local = site.store().is_none().then(join).transpose()?;
         let began = site.tick();
         if self.has_outdated(&site.address) {
             return Err(Warmed::Outdated);

@@ -25,5 +25,5 @@ mod never_expire;
 mod processes;
 mod races;
 mod stored_format;
-mod support;
+pub(crate) mod support;
 mod transactions;
