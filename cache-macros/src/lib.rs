@@ -3,6 +3,8 @@
 // Three steps: `parse` reads tokens, `check` applies the rules, and `expand` cannot fail.
 mod check;
 mod expand;
+#[cfg(test)]
+mod manual;
 mod parse;
 
 use proc_macro2::TokenStream;

@@ -10,11 +10,13 @@ macro_rules! pages {
 pages! {
     absent_keys => "absent-keys",
     configuration => "configuration",
+    expansion => "expansion",
     guards => "guards",
     hot_keys => "hot-keys",
     invalidation => "invalidation",
     moving_from_cached => "moving-from-cached",
     observability => "observability",
+    options => "options",
     redis => "redis",
     strategies => "strategies",
     testing => "testing",

@@ -11,6 +11,9 @@ use super::runtime;
 use crate::check::Model;
 use crate::parse::{Bloom, Options, Period, Tier};
 
+/// The fields of the runtime's `Traits`. Clippy objects to a `..` that has none left to fill.
+const TRAITS: usize = 7;
+
 pub(super) fn describe(model: &Model) -> TokenStream {
     let runtime = runtime(model);
     let spec = spec(model);
@@ -48,6 +51,7 @@ fn spec(model: &Model) -> TokenStream {
         }),
         timing(options),
     ];
+    let rest = given.iter().any(Option::is_none).then(|| code!(..__cache::Spec::DEFAULT));
     let given = given.into_iter().flatten();
     code! {
         __cache::Spec {
@@ -56,7 +60,7 @@ fn spec(model: &Model) -> TokenStream {
             strategy: __cache::Strategy::#strategy,
             key_parts: #key_parts,
             #(#given,)*
-            ..__cache::Spec::DEFAULT
+            #rest
         }
     }
 }
@@ -74,7 +78,7 @@ fn timing(options: &Options) -> Option<TokenStream> {
 
 fn duration(period: &Period) -> TokenStream {
     match period {
-        Period::Expression(expr) => code!(#expr),
+        Period::Expression(expr) => code!(__cache::duration(#expr)),
         Period::Literal(Duration::MAX) => code!(__cache::Duration::MAX),
         Period::Literal(duration) => {
             let seconds = Literal::u64_unsuffixed(duration.as_secs());
@@ -108,7 +112,8 @@ fn site(model: &Model) -> TokenStream {
     let nullable = options
         .given("bloom")
         .map(|bloom| code!(at bloom.span() => let _ = __cache::absent::<#output>;));
-    let traits = code!(|probe| __cache::Traits { #(#traits,)* ..probe.defaults() });
+    let rest = (traits.len() < TRAITS).then(|| code!(..probe.defaults()));
+    let traits = code!(|probe| __cache::Traits { #(#traits,)* #rest });
     code! {at at =>
         #nullable
         let site = __cache::returning::<#output>().shape().site(&__FUNCTION, || (), #traits);
@@ -124,6 +129,8 @@ fn callback(option: &Ident, function: &Expr) -> TokenStream {
     };
     if option == "clone_error" {
         code!(at option.span() => share_error: probe.share_error_by(#function))
+    } else if option == "ttl_from" {
+        code!(at option.span() => ttl_from: __cache::Some(|value| __cache::ttl_of(value, #function)))
     } else {
         let field = field(option);
         code!(#field: __cache::Some(#function))

@@ -45,7 +45,8 @@ fn in_callers_task(model: &Model) -> TokenStream {
             __cache::Mutex::Fresh(envelope) => site.open(envelope),
             __cache::Mutex::Missing(lease) => {
                 #(#reborrows)*
-                let load = lease.run(#body);
+                let body = #body;
+                let load = lease.run(body);
                 site.store(lease, load).await
             }
         };
@@ -99,13 +100,12 @@ fn in_background(model: &Model) -> TokenStream {
 fn own_and_lend(argument: &Argument, ownership: Ownership) -> (TokenStream, TokenStream) {
     let name = &argument.name;
     let (own, lend) = match ownership {
-        Ownership::Value => (code!(at name.span() => __cache::keep(#name)), code!(#name.take())),
-        Ownership::Reference => (code!(at name.span() => __cache::copy(#name)), code!(&*#name)),
-        Ownership::OptionalReference => {
-            (code!(at name.span() => __cache::copy_some(#name)), code!(#name.as_deref()))
-        }
+        Ownership::Value => (code!(keep), code!(#name.take())),
+        Ownership::Reference => (code!(copy), code!(&*#name)),
+        Ownership::OptionalReference => (code!(copy_some), code!(#name.as_deref())),
     };
-    (own, code!(let #name = #lend;))
+    // Given the bare name, rustc would replace the remedy with the wrong advice to add a `&`.
+    (code!(at name.span() => __cache::#own((#name))), code!(let #name = #lend;))
 }
 
 /// The user's body as an `async` block that behaves as the function did.

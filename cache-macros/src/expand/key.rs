@@ -38,7 +38,7 @@ pub(super) fn look_up_for_entry(model: &Model) -> TokenStream {
 
 /// A reference to the tuple of the key's parts.
 pub(super) fn key(model: &Model, scope: &mut Scope) -> TokenStream {
-    let parts = model.key.iter().map(|part| serializable(part, scope));
+    let parts = model.key.iter().map(|part| checked(part, scope));
     code!(&(#(#parts,)*))
 }
 
@@ -47,8 +47,8 @@ fn tags(model: &Model, scope: &mut Scope) -> TokenStream {
     if model.options.tags.is_empty() {
         return code!(__cache::no_tags);
     }
-    let tags = model.options.tags.iter().map(|tag| serializable(tag, scope));
-    code!(|| [#(__cache::Key::tag(&#tags)),*])
+    let tags = model.options.tags.iter().map(|tag| checked(tag, scope));
+    code!(|| [#(__cache::Key::tag(#tags)),*])
 }
 
 /// The negated `valid_if`, and the answer when it holds.
@@ -58,9 +58,9 @@ fn invalid(model: &Model, scope: &mut Scope) -> Option<(TokenStream, TokenStream
     Some((code!(!(#condition)), code!(at option.span() => __cache::absent::<#output>())))
 }
 
-fn serializable(expr: &Expr, scope: &mut Scope) -> TokenStream {
-    let borrowed = borrow(&scope.adapt(expr));
-    code!(at expr.span() => __cache::part(#borrowed))
+fn checked(part: &Expr, scope: &mut Scope) -> TokenStream {
+    let borrowed = borrow(&scope.adapt(part));
+    code!(at part.span() => __cache::part(#borrowed))
 }
 
 /// A tuple is borrowed element by element, since building it would move them.

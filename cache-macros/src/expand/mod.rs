@@ -24,16 +24,28 @@ use syn::ext::IdentExt;
 use syn::{AttrStyle, Attribute, Ident, Signature, Visibility};
 
 use crate::check::Model;
-use crate::parse::Form;
+use crate::parse::{Argument, Form, Function};
 
 pub(crate) fn expand(mut model: Model) -> TokenStream {
     let on_self = receiver::is_associated(&model);
     let take_receiver = receiver::rename_if_needed(&mut model);
+    allow_underscored_arguments(&mut model.function);
     let description = describe::describe(&model);
     let preamble = code!(#description #take_receiver);
     match &model.options.entry {
         Some(name) => entry::with_entry(&model, name, on_self, &preamble),
         None => in_place(&model, &preamble),
+    }
+}
+
+/// The expansion passes on `_db` like any argument, which clippy would take for the user's doing.
+fn allow_underscored_arguments(function: &mut Function) {
+    let underscored = |Argument { name, .. }: &Argument| {
+        name.to_string().starts_with('_') && !mentions(&function.body, name)
+    };
+    if function.arguments.iter().any(underscored) {
+        let lints = code!(clippy::no_effect_underscore_binding, clippy::used_underscore_binding);
+        function.attrs.push(syn::parse_quote!(#[allow(#lints)]));
     }
 }
 
@@ -43,7 +55,8 @@ fn in_place(model: &Model, preamble: &TokenStream) -> TokenStream {
     let mut body = code! {
         #preamble
         #look_up
-        __cache::boxed(move || async move { #flow }).await
+        let flow = move || async move { #flow };
+        __cache::boxed(flow).await
     };
     let function = &model.function;
     if function.form == Form::Boxed {

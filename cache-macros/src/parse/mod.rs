@@ -17,6 +17,6 @@ pub(crate) fn remedy(given: &str, known: &[impl AsRef<str>]) -> String {
             format!("did you mean `{word}`?")
         }
         Some(_) => format!("use one of `{}`", known.collect::<Vec<_>>().join("`, `")),
-        None => "there are none".to_owned(),
+        None => "remove it".to_owned(),
     }
 }

@@ -1,19 +1,12 @@
 //! What the attribute needs of the user's types, each with the error that says so.
 
+use std::convert::Infallible;
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::guard::Rejected;
-
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a cached value",
-    label = "a cached value must be `Clone + Send + Sync + 'static`",
-    note = "every caller gets a clone: derive `Clone`, or return an `Arc<{Self}>`"
-)]
-pub trait CachedValue: Clone + Send + Sync + 'static {}
-
-#[diagnostic::do_not_recommend]
-impl<V: Clone + Send + Sync + 'static> CachedValue for V {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in Redis",
@@ -31,15 +24,67 @@ impl<T: Serialize + DeserializeOwned> SharedValue for T {}
     note = "derive `Serialize`; or leave an argument out with `skip(...)`, or choose the key's \
             parts with `key(...)`"
 )]
-pub trait KeyPart: Serialize {}
+pub trait KeyPart<Route> {
+    type Checked: Serialize + ?Sized;
 
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + ?Sized> KeyPart for T {}
+    fn checked(&self) -> &Self::Checked;
+}
 
-/// Checks one part by itself, so that an error underlines it and not the whole key.
+/// Implemented by nothing. It gives `KeyPart` a second route, so that for a type that has neither
+/// the compiler leaves `Checked` unknown, and does not report each use of the key as well.
+pub trait NoType: Serialize {}
+
+macro_rules! key_part {
+    ($route:ty: $bound:ident) => {
+        #[diagnostic::do_not_recommend]
+        impl<T: $bound + ?Sized> KeyPart<$route> for T {
+            type Checked = T;
+
+            #[inline]
+            fn checked(&self) -> &T {
+                self
+            }
+        }
+    };
+}
+
+key_part!((): Serialize);
+key_part!(Infallible: NoType);
+
+/// Checks one part of a key by itself, so that an error underlines that part.
 #[inline]
-pub fn part<T: KeyPart + ?Sized>(part: &T) -> impl Serialize {
-    part
+pub fn part<Route, T: KeyPart<Route> + ?Sized>(part: &T) -> &T::Checked {
+    part.checked()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a duration",
+    label = "this must be a `std::time::Duration`, or seconds as a `u64`"
+)]
+pub trait Period {
+    fn into_duration(self) -> Duration;
+}
+
+impl Period for Duration {
+    fn into_duration(self) -> Duration {
+        self
+    }
+}
+
+impl Period for u64 {
+    fn into_duration(self) -> Duration {
+        Duration::from_secs(self)
+    }
+}
+
+/// The value of a duration option that is not a literal.
+pub fn duration(period: impl Period) -> Duration {
+    period.into_duration()
+}
+
+/// Applies the `ttl_from` option. The value comes first, which gives a closure its argument's type.
+pub fn ttl_of<V, P: Period>(value: &V, ttl_from: impl FnOnce(&V) -> P) -> Duration {
+    ttl_from(value).into_duration()
 }
 
 #[diagnostic::on_unimplemented(

@@ -4,13 +4,14 @@
 //! bounds hold where the call is written: in the user's function, which knows the declared type.
 //! That sees through aliases, and needs no trait in scope.
 
+#![expect(clippy::unnecessary_wraps, reason = "a method has one signature at every rank")]
 #![expect(clippy::unused_self, reason = "the receiver's type is what selects each method")]
 
 use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::bounds::{CachedValue, Refusable, SharedValue};
+use super::bounds::{Refusable, SharedValue};
 use super::shape::{Holds, NotAResult, Output};
 use super::site::Site;
 use super::typing::{Encoding, Refusal, Same, ShareError, Traits, Typed, Typing, typed};
@@ -74,10 +75,15 @@ impl<T> Returning<T, 0> {
     }
 }
 
-/// What is required: a bound that fails here is the user's one compile error.
-impl<R, V, E, T> Probe<R, V, E, T> {
-    pub(super) const NEW: Self = Self(PhantomData);
-
+/// With the bounds on the `impl`, a value that fails them leaves the site without a type, and the
+/// compiler reports nothing further about it.
+impl<R, V, E, T> Probe<R, V, E, T>
+where
+    R: Output<V, E> + 'static,
+    V: Holds<T> + Clone + Send + Sync + 'static,
+    E: 'static,
+    T: 'static,
+{
     /// A closure's type has all the generic arguments of the function around it, `Self` and
     /// `impl Trait` among them, so `instantiation` tells instantiations apart.
     #[inline]
@@ -86,15 +92,14 @@ impl<R, V, E, T> Probe<R, V, E, T> {
         function: &'static Function,
         instantiation: I,
         traits: fn(Self) -> Traits<R, V, E>,
-    ) -> Site<impl Typing<Output = R> + use<R, V, E, T, I>, I>
-    where
-        R: Output<V, E> + 'static,
-        V: CachedValue + Holds<T>,
-        E: 'static,
-        T: 'static,
-    {
+    ) -> Site<impl Typing<Output = R> + use<R, V, E, T, I>, I> {
         Site::new(function, Typed(traits), instantiation)
     }
+}
+
+/// What an option requires, rather than asks about.
+impl<R, V, E, T> Probe<R, V, E, T> {
+    pub(super) const NEW: Self = Self(PhantomData);
 
     pub fn defaults(&self) -> Traits<R, V, E> {
         Traits::NONE

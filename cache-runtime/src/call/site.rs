@@ -206,7 +206,6 @@ fn generic_arguments(closure: &str, instance: TypeId) -> String {
 }
 
 /// The tags of a function without `tags(...)`.
-#[must_use]
 pub fn no_tags() -> [Result<Key, KeyError>; 0] {
     []
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::bounds::{CachedValue, SharedValue};
+use super::bounds::SharedValue;
 use super::probe::Probe;
 use super::shape::{Holds, Output};
 use crate::function::{AnyValue, Codec, Function, Hooks, Kind, Value};
@@ -103,17 +103,19 @@ fn is_result<V>() -> bool {
 
 /// How waiters get copies of an error. Each copy is boxed as the function's whole output.
 pub struct ShareError<E> {
-    clone: fn(&E) -> E,
-    source: fn(E, fn(&E) -> E) -> SharedError,
+    clone: CloneError<E>,
+    source: fn(E, CloneError<E>) -> SharedError,
 }
 
+type CloneError<E> = fn(&E) -> E;
+
 impl<E> ShareError<E> {
-    pub(super) fn by<R, V>(clone: fn(&E) -> E) -> Self
+    pub(super) fn by<R, V>(clone: CloneError<E>) -> Self
     where
         R: Output<V, E> + Send + 'static,
         E: Send + 'static,
     {
-        let source = |error, clone: fn(&E) -> E| -> SharedError {
+        let source = |error, clone: CloneError<E>| -> SharedError {
             // The lock spares errors from having to be `Sync`.
             let error = Mutex::new(error);
             Arc::new(move || Box::new(R::from_error(clone(&error.lock()))))
@@ -122,8 +124,7 @@ impl<E> ShareError<E> {
     }
 }
 
-/// The conversions for one output type. Generated code sees only this trait, so the bounds on the
-/// user's types are checked, and reported, once.
+/// The conversions for one output type. It spares all other code the layers and their bounds.
 pub trait Typing: Copy + Send + Sync + 'static {
     type Output: 'static;
 
@@ -167,7 +168,7 @@ impl<R, V, E, T> Copy for Typed<R, V, E, T> {}
 impl<R, V, E, T> Typing for Typed<R, V, E, T>
 where
     R: Output<V, E> + 'static,
-    V: CachedValue + Holds<T>,
+    V: Holds<T> + Clone + Send + Sync + 'static,
     E: 'static,
     T: 'static,
 {

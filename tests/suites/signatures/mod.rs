@@ -4,6 +4,7 @@ mod arguments;
 mod attributes;
 mod bodies;
 mod entries;
+mod generics;
 mod identity;
 mod methods;
 mod options;

@@ -41,14 +41,14 @@ async fn every_form_of_duration() {
             )*
             let call_all = async || { $($name().await;)* };
             let _runtime = isolate();
-            for (wait, expected) in [(0, 6), (1990, 6), (20, 11)] {
+            for (wait, expected) in [(0, 7), (1990, 7), (20, 13)] {
                 advance(Duration::from_millis(wait)).await;
                 call_all().await;
                 assert_eq!(loads(), expected, "after {wait} ms more");
             }
         };
     }
-    lasting!(whole: 2, float: 1.995, text: "1s 995ms", constant: 2 * SECOND, call: computed(), forever: "forever");
+    lasting!(whole: 2, float: 1.995, text: "1s 995ms", constant: 2 * SECOND, call: computed(), seconds: 1 + 1, forever: "forever");
     assert_eq!(EVALUATIONS.load(Ordering::Relaxed), 1);
 }
 
@@ -72,7 +72,7 @@ async fn ttl_from_sees_what_is_inside_ok() {
         load().await;
         Ok(text.to_owned())
     }
-    #[cached(ttl_from = |seconds| SECOND * *seconds, jitter = 0.0)]
+    #[cached(ttl_from = |seconds| u64::from(*seconds), jitter = 0.0)]
     async fn by_closure(seconds: u32) -> u32 {
         load().await;
         seconds

@@ -1,0 +1,11 @@
+use cache_runtime::cached;
+
+#[derive(Clone)]
+struct Product;
+
+#[cached]
+async fn product() -> Result<Option<Product>, String> {
+    Ok(Some(Product))
+}
+
+fn main() {}
