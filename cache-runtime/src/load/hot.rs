@@ -51,10 +51,7 @@ impl Caches {
         let family = &self.families[function];
         if family.policy.strategy == Strategy::LogicalExpire {
             for cache in family.caches() {
-                cache.copies.with(key.words(), |copy| {
-                    copy.set_quiet_until(Moment::PAST);
-                    Some(())
-                });
+                cache.copies.visit(key, |copy| copy.set_quiet_until(Moment::PAST));
             }
         }
     }

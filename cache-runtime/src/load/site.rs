@@ -95,10 +95,10 @@ impl Site {
 
     /// The copy in the process, unless it is known to be invalidated.
     pub(super) fn copy(&self) -> Option<Known> {
-        let mut known = self.cache.copies.with(self.key().words(), |copy| {
+        let mut known = self.cache.copies.visit(self.key(), |copy| {
             let floor = self.family().floor.get().max(copy.marks.floor());
             (copy.known.as_of >= floor).then(|| copy.known.clone())
-        })?;
+        })??;
         if known.class != Class::Null {
             known.class = self.class_of_value();
         }

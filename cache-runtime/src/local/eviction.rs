@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use super::Ticket;
+
 /// The short queue holds one copy in this many.
 const SHORT_SHARE: usize = 10;
 const MOST_USES: u8 = 3;
@@ -38,41 +40,36 @@ impl Clone for Uses {
 }
 
 /// Queues of tickets. A ticket whose copy has been removed stays until its turn or a sweep.
-pub(super) struct Queues<T> {
-    short: VecDeque<T>,
-    main: VecDeque<T>,
+#[derive(Default)]
+pub(super) struct Queues {
+    short: VecDeque<Ticket>,
+    main: VecDeque<Ticket>,
     /// Fingerprints of keys that left lately. A newer one overwrites an older in the same place.
     ghosts: Vec<u16>,
 }
 
-impl<T> Default for Queues<T> {
-    fn default() -> Self {
-        Self { short: VecDeque::new(), main: VecDeque::new(), ghosts: Vec::new() }
-    }
-}
-
-impl<T> Queues<T> {
+impl Queues {
     pub(super) fn len(&self) -> usize {
         self.short.len() + self.main.len()
     }
 
-    pub(super) fn push(&mut self, ticket: T, hash: u64) {
-        let returning = self.ghost(hash).is_some_and(|ghost| *ghost == fingerprint(hash));
+    pub(super) fn push(&mut self, ticket: Ticket) {
+        let returning = self.ghost(ticket).is_some_and(|ghost| *ghost == fingerprint(ticket));
         if returning { self.main.push_back(ticket) } else { self.short.push_back(ticket) }
     }
 
     /// Notes that a key has left, in case it comes back.
-    pub(super) fn remember(&mut self, hash: u64) {
+    pub(super) fn remember(&mut self, ticket: Ticket) {
         if self.ghosts.len() * 2 < self.len() {
             self.ghosts = vec![0; self.len()];
         }
-        if let Some(ghost) = self.ghost(hash) {
-            *ghost = fingerprint(hash);
+        if let Some(ghost) = self.ghost(ticket) {
+            *ghost = fingerprint(ticket);
         }
     }
 
     /// Takes the ticket of the copy to evict. `uses` gives `None` for a ticket without a copy.
-    pub(super) fn victim<'a>(&mut self, uses: impl Fn(&T) -> Option<&'a Uses>) -> Option<T> {
+    pub(super) fn victim<'a>(&mut self, uses: impl Fn(Ticket) -> Option<&'a Uses>) -> Option<Ticket> {
         // Readers raise the counts meanwhile, so the second chances need an end.
         let mut chances = self.len() * usize::from(MOST_USES);
         loop {
@@ -80,7 +77,7 @@ impl<T> Queues<T> {
             let queue =
                 if from_short || self.main.is_empty() { &mut self.short } else { &mut self.main };
             let ticket = queue.pop_front()?;
-            match uses(&ticket) {
+            match uses(ticket) {
                 Some(uses) if chances > 0 && uses.spend() => self.main.push_back(ticket),
                 Some(_) => return Some(ticket),
                 None => {}
@@ -89,17 +86,19 @@ impl<T> Queues<T> {
         }
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(&Ticket) -> bool) {
         self.short.retain(&keep);
         self.main.retain(&keep);
     }
 
-    fn ghost(&mut self, hash: u64) -> Option<&mut u16> {
-        let place = ((hash >> 32) * self.ghosts.len() as u64) >> 32;
+    fn ghost(&mut self, ticket: Ticket) -> Option<&mut u16> {
+        let place = ((ticket.hash() & 0xffff_ffff) * self.ghosts.len() as u64) >> 32;
         self.ghosts.get_mut(usize::try_from(place).ok()?)
     }
 }
 
-fn fingerprint(hash: u64) -> u16 {
-    (hash & 0xffff) as u16 | 1
+/// Never zero, and made of bits that do not choose its place.
+fn fingerprint(ticket: Ticket) -> u16 {
+    let [high, _, _, low, ..] = ticket.hash().to_be_bytes();
+    u16::from_be_bytes([high, low]).max(1)
 }

@@ -13,10 +13,19 @@ pub(crate) struct Marks(Option<Arc<Box<[Arc<Floor>]>>>);
 
 impl Marks {
     /// The highest of them.
-    #[inline]
     pub(crate) fn floor(&self) -> Tick {
-        let Some(floors) = &self.0 else { return Tick::FIRST };
-        floors.iter().map(|floor| floor.get()).max().unwrap_or(Tick::FIRST)
+        self.floors().map(Floor::get).max().unwrap_or(Tick::FIRST)
+    }
+
+    /// Whether a value as of this tick has been invalidated by a tag.
+    #[inline]
+    pub(crate) fn outdate(&self, as_of: Tick) -> bool {
+        self.0.is_some() && self.floors().any(|floor| as_of < floor.get())
+    }
+
+    #[inline]
+    fn floors(&self) -> impl Iterator<Item = &Floor> {
+        self.0.as_deref().map_or(&[][..], |floors| floors).iter().map(|floor| &**floor)
     }
 }
 
