@@ -2,9 +2,12 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use foldhash::fast::RandomState;
 use papaya::Equivalent;
 use smallvec::SmallVec;
+
+/// Not `foldhash::fast`: under about one seed in 2,000 it crowds consecutive ids so closely that
+/// the map rebuilds itself for ever.
+pub(super) type Seed = foldhash::quality::SeedableRandomState;
 
 /// The bits of a ticket that tell one stay of a key from the next. The map does not see them.
 const SERIAL_SHIFT: u32 = 40;
@@ -21,9 +24,9 @@ impl Ticket {
     }
 }
 
-/// A key in the map. A UUID, or a string of up to 36 bytes, needs no second allocation.
+/// A key in the map. A UUID, a small struct or a string of up to 60 bytes needs no second allocation.
 pub(super) struct Stored {
-    words: SmallVec<[u64; 5]>,
+    words: SmallVec<[u64; 8]>,
     pub(super) ticket: Ticket,
 }
 
@@ -36,7 +39,7 @@ pub(crate) struct Sought<'a> {
 
 impl<'a> Sought<'a> {
     #[inline]
-    pub(super) fn new(words: &'a [u64], seed: &RandomState) -> Self {
+    pub(super) fn new(words: &'a [u64], seed: &Seed) -> Self {
         let mut hasher = seed.build_hasher();
         let (pairs, last) = words.as_chunks();
         for &[low, high] in pairs {
@@ -116,5 +119,24 @@ impl Hasher for Prehashed {
     #[inline]
     fn finish(&self) -> u64 {
         self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn consecutive_ids_spread_under_every_seed() {
+        for seed in 0..500u64 {
+            let shared = Box::leak(Box::new(foldhash::SharedSeed::from_u64(seed)));
+            let seed = Seed::with_seed(seed, shared);
+            let place = |id: u64| Sought::new(&[id << 4], &seed).hash % 2048;
+            let places: HashSet<_> = (0..1000).map(place).collect();
+            // Chance fills 791 of them, give or take 11.
+            assert!(places.len() > 730, "1,000 keys crowd into {} places", places.len());
+        }
     }
 }

@@ -8,13 +8,12 @@ mod tags;
 use std::hash::BuildHasherDefault;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use foldhash::fast::RandomState;
 use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
 use parking_lot::Mutex;
 
 use self::eviction::{Queues, Uses};
 pub(crate) use self::index::Sought;
-use self::index::{Prehashed, Stored, Ticket};
+use self::index::{Prehashed, Seed, Stored, Ticket};
 pub(crate) use self::order::{Floor, Tick, Ticker};
 pub(crate) use self::tags::{Marks, Tags};
 use crate::clock::Moment;
@@ -79,7 +78,7 @@ impl Copy {
 /// The copies of one function.
 pub(crate) struct Copies {
     map: HashMap<Stored, Copy, BuildHasherDefault<Prehashed>>,
-    seed: RandomState,
+    seed: Seed,
     max_entries: usize,
     max_bytes: usize,
     /// Every write to the map holds this.
@@ -108,7 +107,7 @@ impl Copies {
     pub(crate) fn new(max_entries: usize, max_bytes: usize) -> Self {
         let map = HashMap::builder().hasher(BuildHasherDefault::new());
         let map = map.resize_mode(ResizeMode::Blocking).build();
-        Self { map, seed: RandomState::default(), max_entries, max_bytes, ledger: Mutex::default() }
+        Self { map, seed: Seed::random(), max_entries, max_bytes, ledger: Mutex::default() }
     }
 
     #[inline]
