@@ -48,6 +48,7 @@ struct Rules {
     bytes_per_second: Option<u32>,
     held: Option<Traffic>,
     partitioned: Option<Traffic>,
+    rewrite: Option<(&'static str, &'static str)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -150,7 +151,13 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| rules.upstream = redis.port());
     }
 
-    /// Releases held replies, and ends any delay, throttle and partition.
+    /// Overwrites `text` with `with`, which is as long, wherever one read of a request holds it.
+    pub fn rewrite(&self, text: &'static str, with: &'static str) {
+        assert_eq!(text.len(), with.len(), "the protocol counts bytes");
+        self.shared.rules.send_modify(|rules| rules.rewrite = Some((text, with)));
+    }
+
+    /// Releases held replies, and ends any delay, throttle, partition and rewriting.
     pub fn heal(&self) {
         self.shared
             .rules
@@ -246,6 +253,9 @@ impl Pipe<'_> {
                     }
                     connection.silenced |= connection.is(rules.partitioned);
                 });
+                if let (Direction::Requests, Some((text, with))) = (pipe.direction, rules.rewrite) {
+                    overwrite(&mut buffer[..count], text.as_bytes(), with.as_bytes());
+                }
                 let _ = queue.send((Instant::now() + rules.delay, buffer[..count].to_vec())).await;
             }
         };
@@ -278,6 +288,14 @@ impl Pipe<'_> {
             self.connection.send_modify(|connection| connection.holding = true);
             let _ = self.rules.subscribe().wait_for(|rules| !connection.is(rules.held)).await;
             self.connection.send_modify(|connection| connection.holding = false);
+        }
+    }
+}
+
+fn overwrite(bytes: &mut [u8], text: &[u8], with: &[u8]) {
+    for start in 0..bytes.len() {
+        if bytes[start..].starts_with(text) {
+            bytes[start..][..with.len()].copy_from_slice(with);
         }
     }
 }

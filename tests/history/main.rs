@@ -1,0 +1,131 @@
+//! The history checker: real processes work against real servers while faults strike, and then
+//! every answer is judged by the guarantees. `docs/guarantees.md` says what counts as a violation.
+//!
+//! `HISTORY=long` asks for the long run. `SEED` picks the faults and the operations; the
+//! scheduling of processes is left to the system, so equal seeds give similar runs, not equal ones.
+
+mod conductor;
+mod deployment;
+mod faults;
+mod judge;
+mod origin;
+mod record;
+mod subjects;
+mod worker;
+mod workload;
+
+use std::time::Duration;
+use std::{env, thread};
+
+use cache_tests::Parent;
+
+use crate::conductor::{Conductor, Pace};
+use crate::deployment::{Form, WORKERS};
+use crate::faults::Fault;
+use crate::judge::{Kind, Report};
+use crate::worker::one_thread;
+
+const FORMS: [Form; 4] = [Form::Single, Form::Backup, Form::Sentinel, Form::Cluster];
+const LONG_RUN_CALLS: u64 = 10_000_000;
+const LONG_RUN_FAULTS: usize = 200;
+
+const GENTLE: Pace = Pace {
+    reads_per_second: 400,
+    redis_timeout: Duration::from_secs(1),
+    longest_pause: Duration::from_millis(500),
+};
+const BRISK: Pace = Pace {
+    reads_per_second: 3_000,
+    redis_timeout: Duration::from_millis(250),
+    longest_pause: Duration::from_secs(5),
+};
+
+fn seed() -> u64 {
+    env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number"))
+}
+
+async fn short_run(form: Form) -> Report {
+    let faults: &[Fault] = match form {
+        Form::Single => {
+            &[Fault::Restart, Fault::SilenceSubscriptions, Fault::FlushAll, Fault::Partition]
+        }
+        Form::Backup => &[Fault::RollBack, Fault::Evict, Fault::Partition, Fault::Delay],
+        Form::Sentinel => &[Fault::FailOver, Fault::FreezeWorker, Fault::KillSubscriptions],
+        Form::Cluster => &[Fault::Migrate, Fault::ScriptFlush, Fault::Freeze, Fault::KillWorker],
+    };
+    let mut conductor = Conductor::new(form, seed(), GENTLE).await;
+    conductor.begin().await;
+    for &fault in faults {
+        conductor.suffer(fault).await;
+    }
+    conductor.end().await
+}
+
+/// One form's share of the long run: every fault in turn, shuffled, until it has done enough.
+async fn long_run(form: Form) -> Report {
+    // A `peek` that finds nothing and an abandoned call leave nothing to check.
+    let reads = (LONG_RUN_CALLS + LONG_RUN_CALLS / 20) / FORMS.len() as u64;
+    let mut conductor = Conductor::new(form, seed(), BRISK).await;
+    conductor.begin().await;
+    let (mut deck, mut struck) = (Vec::new(), 0);
+    while struck < LONG_RUN_FAULTS / FORMS.len() || conductor.reads() < reads {
+        if deck.is_empty() {
+            deck = Fault::all(form);
+            conductor.random.shuffle(&mut deck);
+            println!("{form:?}: {struck} faults and {} reads so far", conductor.reads());
+        }
+        conductor.suffer(deck.pop().unwrap()).await;
+        struck += 1;
+    }
+    conductor.end().await
+}
+
+#[test]
+fn every_answer_keeps_the_guarantees() {
+    if let Some(parent) = Parent::connect() {
+        return one_thread().block_on(worker::serve(parent));
+    }
+    let is_long = env::var("HISTORY").is_ok_and(|length| length == "long");
+    // A child learns which test to run from the name of the thread that starts it.
+    let named = || thread::Builder::new().name(thread::current().name().unwrap().into());
+    let runs = FORMS.map(|form| {
+        let run = async move || {
+            if is_long { long_run(form).await } else { short_run(form).await }
+        };
+        named().spawn(move || one_thread().block_on(run())).unwrap()
+    });
+    let reports = runs.map(thread::JoinHandle::join).map(|report| report.expect("a whole run"));
+    for (form, report) in FORMS.iter().zip(&reports) {
+        println!("{form:?}, seed {}: {report}", seed());
+    }
+
+    assert!(reports.iter().all(|report| report.violations.is_empty()), "see the reports");
+    assert!(reports.iter().all(|report| report.calls > 0 && report.changes > 0));
+    let calls: u64 = reports.iter().map(|report| report.calls).sum();
+    let faults: usize = reports.iter().flat_map(|report| report.faults.values()).sum();
+    println!("{calls} calls through {faults} faults: no violation");
+    assert!(!is_long || (calls >= LONG_RUN_CALLS && faults >= LONG_RUN_FAULTS));
+}
+
+/// The proxies rewrite the script that stores a value, so that it no longer compares the fence.
+#[test]
+fn without_the_fence_it_reports_a_violation() {
+    if let Some(parent) = Parent::connect() {
+        return one_thread().block_on(worker::serve(parent));
+    }
+    let run = async |seed| {
+        let mut conductor = Conductor::new(Form::Single, seed, GENTLE).await;
+        for proxy in (0..WORKERS).flat_map(|seat| conductor.deployment.proxies(seat)) {
+            proxy.rewrite("if current ~= fence then", "if false            then");
+        }
+        conductor.begin().await;
+        conductor.end().await
+    };
+    // One run is enough, unless the machine is too busy for the workers to race.
+    let is_caught = (0..20).any(|attempt| {
+        let report = one_thread().block_on(run(seed() + attempt));
+        println!("{report}");
+        report.violations.contains_key(&Kind::Invalidated)
+    });
+    assert!(is_caught, "stale fills went unnoticed");
+}

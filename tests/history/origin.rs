@@ -1,0 +1,121 @@
+//! The database that the fleet shares. Each write appends a byte to a file, whose length is
+//! therefore the revision; a load returns the revision that it saw.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Fact, Finds, Load, Process, Recorder, Span, Time};
+use crate::subjects::Item;
+
+pub type Answer = Result<Option<Row>, Broken>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LoadId(pub Process, pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Row {
+    pub item: Item,
+    pub revision: Revision,
+    pub load: LoadId,
+}
+
+/// The error of a load that was meant to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broken(pub LoadId);
+
+impl Load {
+    pub fn answer(&self) -> Answer {
+        match self.finds {
+            Finds::Row => Ok(Some(Row { item: self.item, revision: self.revision, load: self.id })),
+            Finds::Nothing => Ok(None),
+            Finds::Error => Err(Broken(self.id)),
+        }
+    }
+}
+
+/// One process's connection to the origin.
+pub struct Origin {
+    pub process: Process,
+    pub recorder: Recorder,
+    log: Mutex<File>,
+    loads: AtomicU32,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Origin {
+    pub fn open(directory: &Path, process: Process, random: fastrand::Rng) -> Arc<Self> {
+        let log = File::options().create(true).append(true).open(directory.join("origin")).unwrap();
+        let recorder = Recorder::create(directory, process);
+        Arc::new(Self {
+            process,
+            recorder,
+            log: log.into(),
+            loads: 0.into(),
+            random: random.into(),
+        })
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision(self.log.lock().unwrap().metadata().unwrap().len())
+    }
+
+    pub fn write(&self) -> Revision {
+        let mut log = self.log.lock().unwrap();
+        log.write_all(b".").unwrap();
+        Revision(log.stream_position().unwrap())
+    }
+
+    /// Every cached function's body. It reads first and dawdles after, to invite a stale fill.
+    pub async fn load(self: &Arc<Self>, item: Item) -> Answer {
+        let (finds, millis) = {
+            let mut random = self.random.lock().unwrap();
+            let finds = match random.u8(..100) {
+                0..3 => Finds::Error,
+                3..13 => Finds::Nothing,
+                _ => Finds::Row,
+            };
+            let longest = if random.u8(..10) == 0 { 120 } else { 12 };
+            (finds, random.u64(..longest))
+        };
+        let load = self.begin(item, self.revision(), finds, false);
+        if millis > 0 {
+            let unfinished = Unfinished(self, load.id);
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            std::mem::forget(unfinished);
+        }
+        // The cache dates the value in this same poll, however long the thread is kept off the
+        // processor. On a one-thread runtime a new task runs only after that.
+        let origin = self.clone();
+        tokio::spawn(async move { origin.end(&load) });
+        load.answer()
+    }
+
+    pub fn begin(&self, item: Item, revision: Revision, finds: Finds, is_set: bool) -> Load {
+        let id = LoadId(self.process, self.loads.fetch_add(1, Ordering::Relaxed));
+        let span = Span { began: Time::now(), ended: Time::NEVER };
+        let load = Load { id, item, revision, span, finds, is_set };
+        self.recorder.fact(&Fact::LoadBegan(load));
+        load
+    }
+
+    pub fn end(&self, load: &Load) {
+        self.recorder.fact(&Fact::LoadEnded(load.id, Time::now()));
+    }
+}
+
+struct Unfinished<'a>(&'a Origin, LoadId);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.recorder.fact(&Fact::LoadDropped(self.1, Time::now()));
+    }
+}
