@@ -19,14 +19,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use renamed::cached;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// An error with no `Clone`.
 #[derive(Debug)]
 pub struct Fault;
 
-/// A receiver.
-#[derive(Clone, Debug)]
+/// A receiver, and a row as well.
+#[derive(Clone, Debug, Deserialize)]
 pub struct Repo(u32);
 
 async fn query<T>(row: T) -> T {

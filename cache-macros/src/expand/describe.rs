@@ -18,10 +18,13 @@ pub(super) fn describe(model: &Model) -> TokenStream {
     let runtime = runtime(model);
     let spec = spec(model);
     let site = site(model);
+    // Clippy would take the `unsafe` inside `submit!` for the user's, and warn on their type's
+    // `derive(Deserialize)`, where no `allow` from here reaches.
     code! {
         use #runtime::__private as __cache;
         struct __Marker;
         static __FUNCTION: __cache::Function = __cache::Function::new(#spec);
+        #[cfg(not(clippy))]
         __cache::submit!(__cache::Registration(&__FUNCTION));
         #site
     }
