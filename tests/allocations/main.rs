@@ -1,0 +1,89 @@
+//! A local hit allocates nothing. This has a binary of its own, because it replaces the allocator.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cache_runtime::{cached, testing};
+use futures_util::FutureExt;
+use serde::Serialize;
+
+/// Loads the key, and counts what one more call allocates. That call must not have to wait.
+async fn allocations<F: Future<Output: Debug + PartialEq>>(call: impl Fn() -> F) -> u64 {
+    let _runtime = testing::runtime().enter();
+    let loaded = call().await;
+    // A thread's first hit on a function sets up its counters.
+    call().await;
+    let mut hit = None;
+    let counted = allocation_counter::measure(|| hit = call().now_or_never());
+    assert_eq!(hit, Some(loaded));
+    counted.count_total
+}
+
+#[derive(Clone, Serialize)]
+struct Query {
+    shop: u32,
+    text: String,
+}
+
+#[derive(Clone)]
+struct Repo {
+    tenant: String,
+}
+
+#[async_trait]
+trait Find {
+    async fn boxed(&self, id: u64) -> u64;
+}
+
+#[async_trait]
+impl Find for Repo {
+    #[cached(strategy = "logical_expire", key(self.tenant, id))]
+    async fn boxed(&self, id: u64) -> u64 {
+        id
+    }
+}
+
+macro_rules! under {
+    ($test:ident, $strategy:literal) => {
+        #[tokio::test(start_paused = true)]
+        async fn $test() {
+            #[cached(strategy = $strategy)]
+            async fn plain(id: u64) -> u64 {
+                id
+            }
+            #[cached(strategy = $strategy, tags(text.to_uppercase()), entry = shared_entry)]
+            async fn shared(text: &str, query: &Query) -> Result<Option<Arc<str>>, String> {
+                Ok(Some(text.into()))
+            }
+            #[cached(strategy = $strategy, secret, valid_if = id > 0)]
+            async fn absent(id: u64) -> Option<u64> {
+                None
+            }
+            #[derive(Clone)]
+            struct Users(String);
+            impl Users {
+                #[cached(strategy = $strategy, key(self.0, id), entry = method_entry)]
+                async fn method(&self, id: u64) -> usize {
+                    self.0.len()
+                }
+            }
+
+            let (query, users) = (Query { shop: 1, text: "tea".into() }, Users("acme".into()));
+            assert_eq!(allocations(|| plain(1)).await, 0);
+            assert_eq!(allocations(|| shared("green", &query)).await, 0);
+            assert_eq!(allocations(|| absent(1)).await, 0);
+            assert_eq!(allocations(|| users.method(1)).await, 0);
+        }
+    };
+}
+
+under!(a_hit_under_mutex, "mutex");
+under!(a_hit_under_logical_expire, "logical_expire");
+under!(a_hit_under_never_expire, "never_expire");
+
+#[tokio::test(start_paused = true)]
+async fn async_trait_costs_only_its_own_box() {
+    let repo = Repo { tenant: "acme".into() };
+    assert_eq!(allocations(|| repo.boxed(1)).await, 1);
+}
