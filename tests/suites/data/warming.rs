@@ -50,7 +50,7 @@ async fn entries_are_loaded_unless_they_are_fresh(world: World) {
     let mut progress = Vec::new();
     let warming = warm(entries(0..30)).on_progress(|report| progress.push(report.total()));
     assert_eq!(counts(&first.scope(warming).await), [30, 0, 0, 0]);
-    assert_eq!(progress, Vec::from_iter(1..=30));
+    assert_eq!(progress, (1..=30).collect::<Vec<_>>());
 
     second.scope(row_entry(&table, 0).expire()).await.unwrap();
     let report = second.scope(warm(stream::iter(entries(0..50)))).await;
@@ -282,10 +282,10 @@ async fn a_pair_that_an_invalidation_overtakes_is_retracted_even_if_the_warming_
     let mut monitor = redis.monitor();
     proxy.heal();
 
-    let mut writes = 0;
+    let mut scripts = 0;
     eventually("the pair and its retraction", async || {
-        writes += monitor.lines().iter().filter(|line| line.contains("warmed_row/0")).count();
-        writes >= 2
+        scripts += monitor.lines().iter().filter(|line| line.contains("warmed_row/0")).count();
+        scripts >= 2
     })
     .await;
     assert_eq!(writer.scope(warmed_row(&table, 0)).await, Some(0));
