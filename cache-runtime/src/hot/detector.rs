@@ -13,8 +13,8 @@ use crate::clock::{Clock, Moment};
 use crate::key::Key;
 use crate::store::hot::Count;
 
-const SAMPLES_PER_SECOND: u128 = 400_000;
-const LONGEST_MEAN_GAP: u32 = 256;
+const SAMPLES_PER_SECOND: u128 = 200_000;
+const LONGEST_MEAN_GAP: u32 = 512;
 /// The gap is chosen again after this many samples or this long, whichever comes first.
 const SLICE: (u32, Duration) = (8_192, Duration::from_millis(50));
 

@@ -108,8 +108,18 @@ impl KeyBuffer {
 
     #[inline]
     fn huge(&mut self, negative: bool, bits: u128) {
+        self.with_two_words(Tag::Huge.with(negative.into()), bits);
+    }
+
+    #[inline]
+    pub(super) fn uuid(&mut self, bytes: [u8; 16]) {
+        self.with_two_words(Tag::Uuid.with(0), u128::from_le_bytes(bytes));
+    }
+
+    #[inline]
+    fn with_two_words(&mut self, header: u64, bits: u128) {
         let [low, high] = halves(bits);
-        self.push(Tag::Huge.with(negative.into()));
+        self.push(header);
         self.push(low);
         self.push(high);
     }

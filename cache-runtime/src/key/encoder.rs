@@ -27,7 +27,7 @@ pub(super) fn write<T: Serialize + ?Sized>(buffer: &mut KeyBuffer, value: &T) ->
 enum Role {
     Parts,
     Value,
-    /// Asked for its bytes, which are then written as its text.
+    /// Asked for its bytes, in place of its text.
     Uuid,
 }
 
@@ -118,7 +118,10 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn serialize_str(self, value: &str) -> Written {
-        self.buffer.string(Label::Text, value.as_bytes());
+        match uuid::parse(value) {
+            Some(bytes) => self.buffer.uuid(bytes),
+            None => self.buffer.string(Label::Text, value.as_bytes()),
+        }
         Ok(())
     }
 
@@ -129,7 +132,7 @@ impl<'a> Serializer for Encoder<'a> {
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Written {
         match value.try_into() {
-            Ok(bytes) if self.role == Role::Uuid => uuid::write(self.buffer, bytes),
+            Ok(bytes) if self.role == Role::Uuid => self.buffer.uuid(bytes),
             _ => self.buffer.string(Label::Bytes, value),
         }
         Ok(())

@@ -162,6 +162,9 @@ proptest! {
         let id = Uuid::from_u128(bits);
         prop_assert_eq!(key(&(&id, Some(id))), key(&(id.to_string(), Some(id.to_string()))));
         prop_assert_eq!(key(&id), key(&id.to_string()));
+        prop_assert_eq!(text(&id), format!("\"{id}\""));
+        let capitals = id.to_string().to_uppercase();
+        prop_assert_eq!(text(&capitals), format!("\"{capitals}\""));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::uuid;
 use super::word::{LENGTH_BITS, LENGTH_MASK, LONG, Label, Mark, SHORT, TAG_BITS, TAG_MASK, Tag};
 
 type Bytes = SmallVec<[u8; 64]>;
@@ -32,6 +33,10 @@ impl<'a> Tokens<'a> {
         self.0.split_off_first().copied()
     }
 
+    fn two_words(&mut self) -> Option<u128> {
+        Some(u128::from(self.word()?) | u128::from(self.word()?) << 64)
+    }
+
     fn token(&mut self) -> Option<Token> {
         let header = self.word()?;
         let Some(tag) = Tag::ALL.into_iter().find(|&tag| tag as u64 == header & TAG_MASK) else {
@@ -43,12 +48,16 @@ impl<'a> Tokens<'a> {
             Tag::Small => Token::Signed(signed),
             Tag::Wide => Token::Signed(signed << 64 | i128::from(self.word()?)),
             Tag::Huge => {
-                let value = u128::from(self.word()?) | u128::from(self.word()?) << 64;
+                let value = self.two_words()?;
                 if bits == 0 { Token::Unsigned(value) } else { Token::Signed(value.cast_signed()) }
             }
             Tag::Float => Token::Float(f64::from_bits(self.word()?)),
             Tag::Mark => Token::Mark(Mark::ALL.into_iter().find(|&mark| mark as u64 == bits)?),
             Tag::Digest => Token::Digest([bits, self.word()?, self.word()?, self.word()?]),
+            Tag::Uuid => {
+                let value = self.two_words()?;
+                Token::String(Label::Text, Bytes::from_slice(&uuid::text(value.to_le_bytes())))
+            }
             Tag::Length => {
                 let header = self.word()?;
                 self.string(header, bits << LENGTH_BITS)?

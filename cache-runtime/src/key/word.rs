@@ -23,11 +23,21 @@ pub(super) enum Tag {
     Digest = 5,
     /// The bits of the next string's length that its own header has no room for.
     Length = 6,
+    /// The 16 bytes of a UUID follow. It stands for its lower-case, hyphenated text.
+    Uuid = 7,
 }
 
 impl Tag {
-    pub(super) const ALL: [Self; 7] =
-        [Self::Small, Self::Wide, Self::Huge, Self::Float, Self::Mark, Self::Digest, Self::Length];
+    pub(super) const ALL: [Self; 8] = [
+        Self::Small,
+        Self::Wide,
+        Self::Huge,
+        Self::Float,
+        Self::Mark,
+        Self::Digest,
+        Self::Length,
+        Self::Uuid,
+    ];
 
     #[inline]
     pub(super) const fn with(self, bits: u64) -> u64 {

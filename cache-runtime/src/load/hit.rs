@@ -2,14 +2,11 @@
 
 use std::any::TypeId;
 
-use papaya::LocalGuard;
 use serde::Serialize;
 
-use super::cache::{Cache, Family};
-use super::{Engine, context};
-use crate::function::{Function, Strategy, Value};
+use super::context;
+use crate::function::{AnyValue, Function, Strategy};
 use crate::key::KeyBuffer;
-use crate::local::Sought;
 
 impl Function {
     /// The value in process memory, if there is one and nothing else needs doing.
@@ -21,40 +18,36 @@ impl Function {
     ) -> Option<V> {
         let mut buffer = KeyBuffer::new();
         let key = buffer.encode(parts, self.spec.exposure).ok()?;
+        let mut found = None;
+        self.lend(&instance, key, &mut |value| found = value.downcast_ref::<V>().cloned());
+        found
+    }
+
+    /// The part that depends on no type, and so is compiled once for all functions.
+    fn lend(&self, instance: &TypeId, key: &[u64], take: &mut dyn FnMut(&AnyValue)) {
         context::with_engine(|engine| {
-            let family = engine.caches.families.get(self.index())?;
-            let cache = family.find(instance)?;
-            let guard = cache.copies.guard();
-            let value = quiet_value(engine, family, cache, cache.copies.seek(key), &guard)?;
-            value.downcast_ref::<V>().cloned()
-        })
+            let (caches, index) = (&*engine.caches, self.index());
+            let family = caches.families.get(index)?;
+            let tally = family.tallies.get_or_default();
+            tally.sampler.count(engine, index, key);
+            let now = caches.clock.now();
+            family.find(*instance)?.copies.with(key, |copy| {
+                let as_of = copy.known.as_of;
+                let is_quiet = now < copy.quiet_until() && now < caches.trusted_until();
+                let is_outdated = as_of < family.floor.get()
+                    || as_of < caches.gap.get()
+                    || copy.marks.outdate(as_of);
+                if !is_quiet || is_outdated {
+                    return;
+                }
+                copy.touch();
+                if now < copy.known.fresh_until || self.spec.strategy == Strategy::NeverExpire {
+                    tally.fresh.raise_alone();
+                } else {
+                    tally.stale.raise_alone();
+                }
+                take(&*copy.known.value);
+            })
+        });
     }
-}
-
-/// The part that depends on no type, and so is compiled once for all functions.
-fn quiet_value<'g>(
-    engine: &Engine,
-    family: &Family,
-    cache: &Cache,
-    key: Sought<'_>,
-    guard: &'g LocalGuard<'_>,
-) -> Option<&'g Value> {
-    let caches = &*engine.caches;
-    let copy = cache.copies.get(key, guard);
-    let tally = family.tallies.get_or_default();
-    tally.sampler.count(engine, family.function.index(), key.words);
-    let copy = copy?;
-
-    let (now, as_of) = (caches.clock.now(), copy.known.as_of);
-    let is_quiet = now < copy.quiet_until() && now < caches.trusted_until();
-    if !is_quiet || as_of < family.floor.get() || as_of < caches.gap.get() || copy.marks.outdate(as_of) {
-        return None;
-    }
-    copy.touch();
-    if now < copy.known.fresh_until || family.policy.strategy == Strategy::NeverExpire {
-        tally.fresh.raise_alone();
-    } else {
-        tally.stale.raise_alone();
-    }
-    Some(&copy.known.value)
 }

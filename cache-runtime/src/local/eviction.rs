@@ -69,7 +69,10 @@ impl Queues {
     }
 
     /// Takes the ticket of the copy to evict. `uses` gives `None` for a ticket without a copy.
-    pub(super) fn victim<'a>(&mut self, uses: impl Fn(Ticket) -> Option<&'a Uses>) -> Option<Ticket> {
+    pub(super) fn victim<'a>(
+        &mut self,
+        uses: impl Fn(Ticket) -> Option<&'a Uses>,
+    ) -> Option<Ticket> {
         // Readers raise the counts meanwhile, so the second chances need an end.
         let mut chances = self.len() * usize::from(MOST_USES);
         loop {

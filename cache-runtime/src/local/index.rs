@@ -30,10 +30,10 @@ pub(super) struct Stored {
     pub(super) ticket: Ticket,
 }
 
-/// A key on a caller's stack. It is hashed where its length is known, so the loop unrolls.
+/// A key on a caller's stack.
 #[derive(Clone, Copy)]
-pub(crate) struct Sought<'a> {
-    pub(crate) words: &'a [u64],
+pub(super) struct Sought<'a> {
+    words: &'a [u64],
     hash: u64,
 }
 

@@ -12,8 +12,7 @@ use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
 use parking_lot::Mutex;
 
 use self::eviction::{Queues, Uses};
-pub(crate) use self::index::Sought;
-use self::index::{Prehashed, Seed, Stored, Ticket};
+use self::index::{Prehashed, Seed, Sought, Stored, Ticket};
 pub(crate) use self::order::{Floor, Tick, Ticker};
 pub(crate) use self::tags::{Marks, Tags};
 use crate::clock::Moment;
@@ -110,31 +109,20 @@ impl Copies {
         Self { map, seed: Seed::random(), max_entries, max_bytes, ledger: Mutex::default() }
     }
 
+    /// As [`Self::visit`]. It takes no lock, allocates nothing and writes to no shared memory.
     #[inline]
-    pub(crate) fn seek<'a>(&self, key: &'a [u64]) -> Sought<'a> {
-        Sought::new(key, &self.seed)
-    }
-
-    /// Keeps the copies that [`Self::get`] gives from being freed.
-    #[inline]
-    pub(crate) fn guard(&self) -> LocalGuard<'_> {
-        self.map.guard()
-    }
-
-    /// Takes no lock, allocates nothing and writes to no memory that threads share.
-    #[inline]
-    pub(crate) fn get<'g>(&self, key: Sought<'_>, guard: &'g LocalGuard<'_>) -> Option<&'g Copy> {
-        self.map.get(&key, guard)
+    pub(crate) fn with<T>(&self, key: &[u64], look: impl FnOnce(&Copy) -> T) -> Option<T> {
+        self.map.get(&self.seek(key), &self.map.guard()).map(look)
     }
 
     /// Looks at a key's copy, if there is one.
     pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(&Copy) -> T) -> Option<T> {
-        self.find(key, &self.guard()).map(|(_, copy)| look(copy))
+        self.find(key, &self.map.guard()).map(|(_, copy)| look(copy))
     }
 
     /// Keeps `known` unless a later copy is there. Returns how many copies it evicted.
     pub(crate) fn insert(&self, key: &Key, known: Known, marks: Marks, quiet_until: Moment) -> u64 {
-        let guard = self.guard();
+        let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
         let old = self.find(key, &guard);
         if old.is_some_and(|(_, old)| old.known.as_of > known.as_of) {
@@ -177,23 +165,27 @@ impl Copies {
 
     /// Removes a key's copy if it is `outdated`.
     pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&Known) -> bool) {
-        let guard = self.guard();
+        let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
-        if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.known)) {
+        if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.known))
+        {
             self.evict(ticket, &mut ledger, &guard);
         }
     }
 
     /// Ends the freshness of a key's copy at `moment`, unless it ends sooner.
     pub(crate) fn expire(&self, key: &Key, moment: Moment) {
-        let guard = self.guard();
+        let guard = self.map.guard();
         let _ledger = self.ledger.lock();
         if let Some((ticket, old)) = self.find(key, &guard) {
             let copy = Copy {
                 quiet_until: AtomicU64::new(Moment::PAST.0),
                 uses: old.uses.clone(),
                 marks: old.marks.clone(),
-                known: Known { fresh_until: old.known.fresh_until.min(moment), ..old.known.clone() },
+                known: Known {
+                    fresh_until: old.known.fresh_until.min(moment),
+                    ..old.known.clone()
+                },
             };
             self.map.insert(self.seek(key.words()).stored(ticket), copy, &guard);
         }
@@ -212,6 +204,11 @@ impl Copies {
     pub(crate) fn size(&self) -> (usize, usize) {
         let ledger = self.ledger.lock();
         (ledger.entries, ledger.bytes)
+    }
+
+    #[inline]
+    fn seek<'a>(&self, key: &'a [u64]) -> Sought<'a> {
+        Sought::new(key, &self.seed)
     }
 
     fn find<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<(Ticket, &'g Copy)> {
