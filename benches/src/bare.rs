@@ -42,13 +42,14 @@ fn no_delay() -> TcpSettings {
 
 impl Bare {
     pub async fn connect(setup: &Setup) -> Self {
-        Self { connection: Connection::Single(connect(&setup.url).await), ttl: setup.ttl }
-    }
-
-    pub async fn connect_to_cluster(urls: Vec<String>, ttl: Duration) -> Self {
-        let client = ClusterClient::builder(urls).tcp_settings(no_delay()).build();
-        let connection = client.expect("Redis URLs").get_async_connection().await;
-        Self { connection: Connection::Cluster(connection.expect("the cluster is up")), ttl }
+        let connection = if setup.is_cluster() {
+            let client = ClusterClient::builder(setup.urls.clone()).tcp_settings(no_delay());
+            let connection = client.build().expect("Redis URLs").get_async_connection().await;
+            Connection::Cluster(connection.expect("the cluster is up"))
+        } else {
+            Connection::Single(connect(setup.url()).await)
+        };
+        Self { connection, ttl: setup.ttl }
     }
 
     /// A `GET` and, on a miss, a `SET`.

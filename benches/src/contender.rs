@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cache_runtime::cached;
+use cache_runtime::{Config, RedisTarget, cached};
 use cached::macros::concurrent_cached;
 use cached::{AsyncRedisCache, ConcurrentCachedAsyncExt, RedisCacheError};
 use multi_tier_cache::serialization::BincodeSerializer;
@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::bare::Bare;
 use crate::origin::{self, Page};
 
+/// Longer than any section.
+pub const LONG_TTL: Duration = Duration::from_mins(10);
 /// As many as the cache keeps by default, and as `redis` keeps for client-side caching.
 pub const LOCAL_ENTRIES: u64 = 10_000;
 
@@ -54,11 +56,33 @@ impl Kind {
     }
 }
 
-/// Where the peers connect, and how long they keep a page. Ours takes both from its `Config`.
+/// Where the contenders connect, and how long they keep a page.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
-    pub url: String,
+    /// One server, or the nodes of a cluster.
+    pub urls: Vec<String>,
     pub ttl: Duration,
+}
+
+impl Setup {
+    pub fn new(url: String, ttl: Duration) -> Self {
+        Self { urls: vec![url], ttl }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.urls[0]
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.urls.len() > 1
+    }
+
+    /// The same for our cache, whose other settings stay at their defaults.
+    pub fn config(&self) -> Config {
+        let target =
+            if self.is_cluster() { RedisTarget::cluster(&self.urls) } else { self.url().into() };
+        Config::redis(target).ttl(self.ttl)
+    }
 }
 
 /// `cached` builds its store inside the attribute, which can reach only a static.
@@ -78,10 +102,9 @@ pub enum Contender {
 }
 
 impl Contender {
-    /// It lives as long as the process, as the attributes' statics do.
-    pub async fn connect(kind: Kind, setup: &Setup) -> &'static Self {
+    pub async fn connect(kind: Kind, setup: &Setup) -> Arc<Self> {
         CACHED_SETUP.get_or_init(|| setup.clone());
-        Box::leak(Box::new(match kind {
+        Arc::new(match kind {
             Kind::Mutex => Self::Mutex,
             Kind::LogicalExpire => Self::LogicalExpire,
             Kind::RedisTier => Self::RedisTier,
@@ -94,7 +117,7 @@ impl Contender {
             Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES, setup.ttl)),
             Kind::Bare => Self::Bare(Bare::connect(setup).await),
             Kind::SetNx => Self::SetNx(Bare::connect(setup).await),
-        }))
+        })
     }
 
     pub async fn get(&self, id: u64) -> Page {
@@ -184,8 +207,8 @@ async fn cached_client_side(id: u64) -> Result<Page, RedisCacheError> {
 }
 
 async fn cached_store(client_side: bool) -> AsyncRedisCache<u64, Page> {
-    let Setup { url, ttl } = CACHED_SETUP.get().expect("a contender has connected");
-    let builder = AsyncRedisCache::builder("page").ttl(*ttl).connection_string(url);
+    let setup = CACHED_SETUP.get().expect("a contender has connected");
+    let builder = AsyncRedisCache::builder("page").ttl(setup.ttl).connection_string(setup.url());
     builder.client_side_caching(client_side).build().await.expect("Redis is up")
 }
 
@@ -212,9 +235,9 @@ pub async fn multi_tier(setup: &Setup) -> CacheManager {
         time_to_idle: setup.ttl,
     };
     let local = Arc::new(L1Cache::new(limits).expect("valid limits"));
-    let shared = Arc::new(L2Cache::with_url(&setup.url).await.expect("Redis is up"));
+    let shared = Arc::new(L2Cache::with_url(setup.url()).await.expect("Redis is up"));
     let messages = InvalidationConfig::default();
-    let cache = CacheManager::new_with_invalidation(local, shared, &setup.url, messages).await;
+    let cache = CacheManager::new_with_invalidation(local, shared, setup.url(), messages).await;
     let mut cache = cache.expect("Redis is up");
     cache.set_serializer(SERIALIZER);
     cache

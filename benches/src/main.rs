@@ -3,10 +3,13 @@
 //! With no arguments it runs every section. An argument picks those whose names begin with it.
 
 mod bare;
+mod chart;
 mod contender;
 mod measure;
+mod member;
 mod origin;
 mod sections;
+mod slow_link;
 mod stage;
 mod table;
 mod traces;
@@ -16,6 +19,10 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 fn main() -> ExitCode {
+    if let Some(parent) = cache_tests::Parent::connect() {
+        stage::one_thread().block_on(member::obey(parent));
+        return ExitCode::SUCCESS;
+    }
     let wanted: Vec<String> = env::args().skip(1).collect();
     let names = || sections::ALL.iter().map(|(name, _)| *name);
     if let Some(unknown) = wanted.iter().find(|it| !names().any(|name| name.starts_with(*it))) {

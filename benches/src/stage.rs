@@ -4,6 +4,8 @@ use cache_runtime::Config;
 use cache_tests::Redis;
 use tokio::runtime::{Builder, Runtime};
 
+use crate::contender::{LONG_TTL, Setup};
+
 pub struct Stage {
     pub tokio: Runtime,
     pub cache: cache_runtime::Runtime,
@@ -18,8 +20,12 @@ impl Stage {
 
     pub fn on(tokio: Runtime, configure: impl FnOnce(Config) -> Config) -> Self {
         let redis = Redis::start();
-        let cache = tokio.block_on(init(configure(Config::redis(redis.url()))));
+        let cache = tokio.block_on(init(configure(Setup::new(redis.url(), LONG_TTL).config())));
         Self { tokio, cache, redis }
+    }
+
+    pub fn setup(&self) -> Setup {
+        Setup::new(self.redis.url(), LONG_TTL)
     }
 }
 

@@ -6,22 +6,20 @@ pub mod timing;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
-use cache_runtime::{Config, HotspotConfig};
+use cache_runtime::HotspotConfig;
 use multi_tier_cache::CacheStrategy;
 use tokio::runtime::{Handle, Runtime};
 use uuid::Uuid;
 
 use self::functions::{OurStore, Query, Repository, Store, TheirStore, Uncached, ours, theirs};
 use self::timing::{Entrant, Traffic};
-use crate::contender::{self, Setup};
+use crate::contender::{self, LONG_TTL};
 use crate::origin::{Product, counted};
 use crate::stage::{self, Stage};
 use crate::table::{Table, at_least, at_most, figure, judged};
 
 const KEYS: usize = 10_000;
-const TTL: Duration = Duration::from_mins(10);
 const HEADINGS: [&str; 5] = ["", "hot key", "Zipf", "hot key, 2 threads", "Zipf, 2 threads"];
 
 struct Local {
@@ -57,7 +55,7 @@ impl Local {
         K: Clone + Eq + Hash + Send + Sync + 'static,
         V: Clone + Send + Sync + 'static,
     {
-        let cache = contender::moka::<K, V>(KEYS as u64, TTL);
+        let cache = contender::moka::<K, V>(KEYS as u64, LONG_TTL);
         Entrant::new(self.tokio(), keys, async move |key| {
             cache.get_with_by_ref(key, async { counted(load()) }).await
         })
@@ -95,7 +93,7 @@ impl Local {
 /// Every contender on the simplest function.
 pub fn contenders() {
     let local = Local::start();
-    let setup = Setup { url: local.stage.redis.url(), ttl: TTL };
+    let setup = local.stage.setup();
     let multi_tier = local.tokio().block_on(contender::multi_tier(&setup));
     let names: Vec<String> = local.ids.iter().map(u64::to_string).collect();
     let map: HashMap<_, _, ahash::RandomState> = local.ids.iter().map(|&id| (id, id)).collect();
@@ -108,7 +106,7 @@ pub fn contenders() {
         (
             "`multi-tier-cache`",
             Entrant::new(local.tokio(), &names, async |name| {
-                let (ttl, load) = (CacheStrategy::Custom(TTL), async || Ok(counted("1".into())));
+                let (ttl, load) = (CacheStrategy::Custom(LONG_TTL), async || Ok(counted("1".into())));
                 multi_tier.get_or_compute_with(name, ttl, load).await
             }),
         ),
@@ -178,7 +176,7 @@ pub fn functions() {
         local.moka(&local.ids, || 1),
     ];
     local.race(&table, "method", &method);
-    let moka = contender::moka(KEYS as u64, TTL);
+    let moka = contender::moka(KEYS as u64, LONG_TTL);
     let stores: [&dyn Store; 3] = [&OurStore, &TheirStore, &moka];
     let stores = stores.map(|store| local.by_id(async move |id| store.find(id).await));
     local.race(&table, "`#[async_trait]`", &stores);
@@ -228,7 +226,7 @@ pub fn detector() {
     let local = Local::start();
     let caches = [true, false].map(|is_on| {
         let hotspot = HotspotConfig::default().enabled(is_on);
-        local.tokio().block_on(stage::join(Config::redis(local.stage.redis.url()).hotspot(hotspot)))
+        local.tokio().block_on(stage::join(local.stage.setup().config().hotspot(hotspot)))
     });
     let entrants = caches.each_ref().map(|cache| {
         let _entered = cache.enter();

@@ -1,0 +1,170 @@
+//! The local tier by itself: what it keeps, what an entry weighs, and how it scales.
+
+use std::cell::Cell;
+use std::hint::black_box;
+
+use cache_runtime::{LocalConfig, cached};
+use cache_tests::{Parent, Redis};
+use cached::macros::concurrent_cached;
+use serde::{Deserialize, Serialize};
+
+use super::local::timing::{Entrant, Traffic};
+use crate::contender::{self, LOCAL_ENTRIES, LONG_TTL, Setup};
+use crate::measure::{medians, timed};
+use crate::member::{Fleet, Role};
+use crate::origin::{self, counted};
+use crate::stage::{self, Stage};
+use crate::table::{Table, at_most, figure, judged, whole};
+use crate::traces;
+
+const CALLS: usize = 600_000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Keeper {
+    Ours,
+    Moka,
+    Cached,
+}
+
+const KEEPERS: [Keeper; 3] = [Keeper::Ours, Keeper::Moka, Keeper::Cached];
+
+/// The local tier works the same for every `tier`; this one spares the trips to Redis.
+#[cached(tier = "local")]
+async fn ours(id: u64) -> u64 {
+    counted(id)
+}
+
+#[concurrent_cached(max_size = 10_000, ttl_secs = 600)]
+async fn bounded(id: u64) -> u64 {
+    counted(id)
+}
+
+#[concurrent_cached(ttl_secs = 600)]
+async fn unbounded(id: u64) -> u64 {
+    counted(id)
+}
+
+/// Calls each id, and returns the share that hit, and the nanoseconds for a call.
+async fn replay(ids: &[u64], call: impl AsyncFn(u64) -> u64) -> (f64, f64) {
+    let before = origin::loads();
+    let took = timed(async {
+        for &id in ids {
+            black_box(call(id).await);
+        }
+    });
+    let (took, calls) = (took.await, ids.len() as f64);
+    (1.0 - (origin::loads() - before) as f64 / calls, took.as_secs_f64() * 1e9 / calls)
+}
+
+pub fn hit_ratios() {
+    let stage = Stage::new(|defaults| defaults);
+    let zipf = |keys, skew| traces::zipf(keys, skew).take(CALLS).enumerate();
+    let scans = |(call, id)| if call % 100_000 < 30_000 { 1_000_000 + call } else { id };
+    let traces: [(&str, Vec<usize>); 6] = [
+        ("Zipf 0.99 over 1,000,000 keys", zipf(1_000_000, 0.99).map(|(_, id)| id).collect()),
+        ("Zipf 0.7 over 100,000 keys", zipf(100_000, 0.7).map(|(_, id)| id).collect()),
+        ("Zipf 0.99, with scans of 30,000 keys", zipf(100_000, 0.99).map(scans).collect()),
+        (
+            "Zipf 0.99 whose keys change every 100,000 calls",
+            zipf(100_000, 0.99).map(|(call, id)| id + call / 100_000 * 100_000).collect(),
+        ),
+        (
+            "Zipf 0.99 whose keys drift",
+            zipf(100_000, 0.99).map(|(call, id)| (call + id * 7_919) / 200_000 * 100_000 + id).collect(),
+        ),
+        ("a loop over 12,000 keys", (0..CALLS).map(|call| call % 12_000).collect()),
+    ];
+    let table = Table::begin(
+        "Local hits in 100 calls, with room for 10,000 entries. \
+         The target is at most 2 below `moka`.",
+        &["", "ours", "`moka`", "`cached`"],
+    );
+    let trial = |keeper, ids: &[u64]| {
+        let cache = stage.tokio.block_on(stage::join(stage.setup().config()));
+        let _entered = cache.enter();
+        let moka = contender::moka(LOCAL_ENTRIES, LONG_TTL);
+        let in_moka = async |id| moka.get_with(id, async { counted(id) }).await;
+        match keeper {
+            Keeper::Ours => stage.tokio.block_on(replay(ids, ours)),
+            Keeper::Moka => stage.tokio.block_on(replay(ids, in_moka)),
+            Keeper::Cached => stage.tokio.block_on(replay(ids, bounded)),
+        }
+    };
+    // `cached` has one store for all trials, so no two use the same ids.
+    let trials = Cell::new(0);
+    let apart = |trace: &[usize]| -> Vec<u64> {
+        let offset = trials.replace(trials.get() + 1) << 32;
+        trace.iter().map(|&id| offset + id as u64).collect()
+    };
+    for (label, trace) in traces {
+        let ids = apart(&trace);
+        let [ours, moka, cached] = KEEPERS.map(|keeper| 100.0 * trial(keeper, &ids).0);
+        table.row(label, [judged(figure(ours), ours >= moka - 2.0), figure(moka), figure(cached)]);
+    }
+    let ever_new: Vec<usize> = (0..100_000).collect();
+    let nanos = medians(5, &KEEPERS, |&keeper| trial(keeper, &apart(&ever_new)).1);
+    table.row("ns for a load that evicts", nanos.into_iter().map(figure));
+}
+
+/// An order to fill a cache.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Hoard {
+    keeper: Keeper,
+    entries: usize,
+}
+
+pub fn memory() {
+    let (tokio, redis) = (stage::one_thread(), Redis::start());
+    let table = Table::begin(
+        "Resident bytes for an entry with a `u64` key and value. The target is at most `moka`'s.",
+        &["entries", "ours", "`moka`", "`cached`, unbounded", "against `moka`"],
+    );
+    for entries in [50_000, 500_000] {
+        let bytes = KEEPERS.map(|keeper| {
+            let (setup, hoard) = (Setup::new(redis.url(), LONG_TTL), Hoard { keeper, entries });
+            let mut member = tokio.block_on(Fleet::start(1, &Role::Hoarder { setup, hoard }));
+            tokio.block_on(member.answers::<f64>())[0]
+        });
+        let cells = bytes.map(whole).into_iter().chain([at_most(bytes[0] / bytes[1], 1.0)]);
+        table.row(&whole(entries as f64), cells);
+    }
+}
+
+/// A new process, whose allocator has nothing to reuse.
+pub async fn take_part(parent: Parent, setup: &Setup, Hoard { keeper, entries }: Hoard) {
+    let resident = || memory_stats::memory_stats().expect("a supported system").physical_mem as f64;
+    stage::init(setup.config().local(LocalConfig::default().max_entries(entries))).await;
+    let moka = contender::moka(entries as u64, LONG_TTL);
+    let call = async |id| match keeper {
+        Keeper::Ours => ours(id).await,
+        Keeper::Moka => moka.get_with(id, async { counted(id) }).await,
+        Keeper::Cached => unbounded(id).await,
+    };
+    call(0).await;
+    parent.send(&());
+    let before = resident();
+    for id in 1..entries {
+        call(id as u64).await;
+    }
+    moka.run_pending_tasks().await;
+    parent.send(&((resident() - before) / entries as f64));
+}
+
+pub fn scale() {
+    let stage = Stage::new(|it| it.local(LocalConfig::default().max_entries(100_000)));
+    let table = Table::begin(
+        "A local hit as the keys grow, in ns, under Zipf 0.99.",
+        &["keys", "ours", "`moka`", "`cached`"],
+    );
+    for keys in [1_000, 10_000, 100_000] {
+        let ids: Vec<u64> = (0..keys as u64).collect();
+        let (tokio, moka) = (stage.tokio.handle(), contender::moka(keys as u64, LONG_TTL));
+        let entrants = [
+            Entrant::new(tokio, &ids, async |&id| ours(id).await),
+            Entrant::new(tokio, &ids, async |&id| moka.get_with(id, async { counted(id) }).await),
+            Entrant::new(tokio, &ids, async |&id| unbounded(id).await),
+        ];
+        let nanos = Traffic::zipf(keys, 1).time(&entrants);
+        table.row(&whole(keys as f64), nanos.into_iter().map(figure));
+    }
+}

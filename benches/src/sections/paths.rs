@@ -1,0 +1,225 @@
+//! The calls that go to Redis: hits there, misses, `set` and `invalidate`.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::time::Duration;
+
+use cache_tests::{Cluster, Redis};
+use tokio::runtime::Runtime;
+
+use crate::contender::{Contender, Kind, LONG_TTL, Setup};
+use crate::measure::{medians, rate};
+use crate::origin::{self, Page};
+use crate::table::{Table, at_least, blank, figure};
+use crate::{slow_link, stage};
+
+const ROUNDS: usize = 5;
+const COLUMNS: [Kind; 6] =
+    [Kind::Mutex, Kind::RedisTier, Kind::Tagged, Kind::Bare, Kind::Cached, Kind::MultiTier];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Path {
+    Hit,
+    Miss,
+    Set,
+    Invalidate,
+}
+
+struct Row {
+    path: Path,
+    tasks: u64,
+    calls: u64,
+    /// What it is and how large, unless it is one struct of 100 bytes.
+    page: Option<(&'static str, Page)>,
+    /// The contender to compare with, and the share of its rate to reach.
+    target: Option<(Kind, f64)>,
+}
+
+impl Row {
+    fn new(path: Path, tasks: u64, calls: u64) -> Self {
+        Self { path, tasks, calls, page: None, target: None }
+    }
+
+    fn of(self, description: &'static str, page: Page) -> Self {
+        Self { page: Some((description, page)), ..self }
+    }
+
+    fn reaching(self, share: f64, of: Kind) -> Self {
+        Self { target: Some((of, share)), ..self }
+    }
+
+    fn label(&self) -> String {
+        let path = match self.path {
+            Path::Hit => "hit",
+            Path::Miss => "miss",
+            Path::Set => "`set`",
+            Path::Invalidate => "`invalidate`",
+        };
+        let page = self.page.as_ref().map(|(text, _)| format!(", {text}")).unwrap_or_default();
+        format!("{path}, {} task{}{page}", self.tasks, if self.tasks == 1 { "" } else { "s" })
+    }
+
+    fn admits(&self, kind: Kind) -> bool {
+        let is_read = matches!(self.path, Path::Hit | Path::Miss);
+        match kind {
+            Kind::RedisTier => is_read,
+            Kind::Tagged => is_read && self.page.is_none(),
+            _ => true,
+        }
+    }
+}
+
+pub fn hits() {
+    let redis = Redis::start();
+    let hit = |calls| Row::new(Path::Hit, 256, calls).reaching(1.0, Kind::Cached);
+    let rows = [
+        Row::new(Path::Hit, 1, 2_000).reaching(0.95, Kind::Bare),
+        hit(30_000),
+        Row::new(Path::Hit, 2_560, 30_000),
+    ];
+    Course::to(&redis, redis.url()).run("Redis hits, in thousands of calls a second.", &rows);
+}
+
+pub fn large_hits() {
+    let redis = Redis::start();
+    let hit = |calls| Row::new(Path::Hit, 256, calls).reaching(1.0, Kind::Cached);
+    let rows = [
+        hit(5_000).of("10 KB of text", Page::of_text(10_000)),
+        hit(4_000).of("10 KB of structs", Page::of_rows(10_000)),
+        hit(300).of("500 KB of text", Page::of_text(500_000)),
+        hit(256).of("500 KB of structs", Page::of_rows(500_000)),
+    ];
+    Course::to(&redis, redis.url()).run("Redis hits of larger values, in the same form.", &rows);
+}
+
+pub fn writes() {
+    let redis = Redis::start();
+    let rows = [
+        Row::new(Path::Miss, 1, 500),
+        Row::new(Path::Miss, 256, 12_000).reaching(0.35, Kind::Cached),
+        Row::new(Path::Miss, 256, 1_500).of("10 KB of structs", Page::of_rows(10_000)),
+        Row::new(Path::Set, 256, 8_000),
+        Row::new(Path::Invalidate, 256, 12_000),
+    ];
+    Course::to(&redis, redis.url()).run("Misses and writes, in the same form.", &rows);
+}
+
+pub fn distant() {
+    let redis = Redis::start();
+    let url = slow_link::start(redis.port(), Duration::from_millis(1)).expect("a free port");
+    Course::to(&redis, url).run("With 1 ms added to the round trip.", &each_path(30));
+}
+
+pub fn cluster() {
+    let tokio = stage::one_thread();
+    let cluster = tokio.block_on(Cluster::start());
+    let setup = Setup { urls: cluster.urls(), ttl: LONG_TTL };
+    let course = Course { tokio, servers: &cluster.nodes, setup, next_id: Cell::new(0) };
+    course.run("On a cluster of three masters, which the peers do not support.", &each_path(500));
+}
+
+fn each_path(lone_calls: u64) -> [Row; 6] {
+    [
+        Row::new(Path::Hit, 1, lone_calls),
+        Row::new(Path::Hit, 256, 8_000),
+        Row::new(Path::Miss, 1, lone_calls / 2),
+        Row::new(Path::Miss, 256, 4_000),
+        Row::new(Path::Set, 256, 4_000),
+        Row::new(Path::Invalidate, 256, 4_000),
+    ]
+}
+
+struct Course<'a> {
+    tokio: Runtime,
+    servers: &'a [Redis],
+    setup: Setup,
+    next_id: Cell<u64>,
+}
+
+impl<'a> Course<'a> {
+    fn to(redis: &'a Redis, url: String) -> Self {
+        let (servers, setup) = (std::slice::from_ref(redis), Setup::new(url, LONG_TTL));
+        Self { tokio: stage::one_thread(), servers, setup, next_id: Cell::new(0) }
+    }
+
+    fn run(&self, caption: &str, rows: &[Row]) {
+        let can_connect =
+            |kind: Kind| !self.setup.is_cluster() || kind.is_ours() || kind == Kind::Bare;
+        let columns: Vec<Kind> = COLUMNS
+            .into_iter()
+            .filter(|&kind| can_connect(kind) && rows.iter().any(|row| row.admits(kind)))
+            .collect();
+        let has_targets = rows.iter().any(|row| row.target.is_some());
+        let mut headings = vec!["", "ours"];
+        headings.extend(columns[1..].iter().map(|kind| kind.name()));
+        headings.extend(has_targets.then_some("target"));
+        let table = Table::begin(caption, &headings);
+
+        for row in rows {
+            let kinds: Vec<Kind> = columns.iter().copied().filter(|&it| row.admits(it)).collect();
+            let rates = self.rates(row, &kinds);
+            let rate_of = |kind| kinds.iter().position(|&it| it == kind).map(|place| rates[place]);
+            let cell = |&kind: &Kind| {
+                let Some(rate) = rate_of(kind) else { return blank() };
+                match row.target {
+                    Some((peer, share)) if matches!(kind, Kind::Mutex | Kind::RedisTier) => {
+                        let ratio = rate / rate_of(peer).expect("the peer has run");
+                        format!("{}: {}", figure(rate / 1e3), at_least(ratio, share))
+                    }
+                    _ => figure(rate / 1e3),
+                }
+            };
+            let target =
+                row.target.map_or_else(blank, |(peer, share)| format!("{share}x {}", peer.name()));
+            table.row(&row.label(), columns.iter().map(cell).chain(has_targets.then_some(target)));
+        }
+    }
+
+    fn rates(&self, row: &Row, kinds: &[Kind]) -> Vec<f64> {
+        self.servers.iter().for_each(|server| server.run(&["FLUSHALL"]));
+        let page = row.page.as_ref().map_or_else(|| Page::of_rows(100), |(_, page)| page.clone());
+        origin::serve(page, Duration::ZERO);
+        let stored = self.new_ids(row.calls);
+        if row.path == Path::Hit {
+            for &kind in kinds {
+                self.trial(kind, Path::Miss, row.tasks.min(32), stored.clone());
+            }
+        }
+        medians(ROUNDS, kinds, |&kind| {
+            let ids = if row.path == Path::Hit { stored.clone() } else { self.new_ids(row.calls) };
+            if row.path == Path::Invalidate {
+                self.trial(kind, Path::Miss, row.tasks, ids.clone());
+            }
+            self.trial(kind, row.path, row.tasks, ids)
+        })
+    }
+
+    /// Calls each id once, as a process would that has just connected and so holds no copies.
+    fn trial(&self, kind: Kind, path: Path, tasks: u64, ids: Range<u64>) -> f64 {
+        let cache = self.tokio.block_on(stage::join(self.setup.config()));
+        let _entered = cache.enter();
+        let contender = self.tokio.block_on(Contender::connect(kind, &self.setup));
+        for id in self.new_ids(6) {
+            self.tokio.block_on(contender.get(id));
+        }
+        let loads = if matches!(path, Path::Miss | Path::Set) { ids.end - ids.start } else { 0 };
+        let call = move |id| {
+            let contender = contender.clone();
+            async move {
+                match path {
+                    Path::Hit | Path::Miss => drop(std::hint::black_box(contender.get(id).await)),
+                    Path::Set => contender.set(id).await,
+                    Path::Invalidate => contender.invalidate(id).await,
+                }
+            }
+        };
+        let rate = origin::expect_loads(loads, || self.tokio.block_on(rate(tasks, ids, call)));
+        self.tokio.block_on(cache.shutdown());
+        rate
+    }
+
+    fn new_ids(&self, count: u64) -> Range<u64> {
+        let first = self.next_id.replace(self.next_id.get() + count);
+        first..first + count
+    }
+}
