@@ -93,7 +93,7 @@ impl Bare {
     }
 
     async fn load(&self, id: u64) -> Page {
-        let page = origin::load().await;
+        let page = origin::load(id).await;
         self.set(id, &page).await.expect("Redis answers");
         page
     }

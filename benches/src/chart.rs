@@ -57,7 +57,12 @@ fn draw_lane(lane: &Lane, base: f64) -> [String; 6] {
         format!(r#"<line x1="{LEFT}" x2="{right}" y1="{mark}" y2="{mark}" stroke-dasharray="3"/>"#),
         text("", right + 8.0, mark + 4.0, "100 ms"),
         text("", right + 8.0, base + 2.0, "0"),
-        format!(r#"<path class="{bars}" d="M{LEFT} {}{}V{}z"/>"#, base + 1.0, outline.concat(), base + 1.0),
+        format!(
+            r#"<path class="{bars}" d="M{LEFT} {}{}V{}z"/>"#,
+            base + 1.0,
+            outline.concat(),
+            base + 1.0
+        ),
     ]
 }
 

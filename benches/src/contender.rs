@@ -129,10 +129,10 @@ impl Contender {
             Self::Cached => cached_redis(id).await.expect("Redis answers"),
             Self::CachedClientSide => cached_client_side(id).await.expect("Redis answers"),
             Self::MultiTier(cache, ttl) => {
-                let (key, load) = (multi_tier_key(id), async || Ok(origin::load().await));
+                let (key, load) = (multi_tier_key(id), async || Ok(origin::load(id).await));
                 cache.get_or_compute_typed(&key, ttl.clone(), load).await.expect("Redis answers")
             }
-            Self::Moka(cache) => cache.get_with(id, origin::load()).await,
+            Self::Moka(cache) => cache.get_with(id, origin::load(id)).await,
             Self::Bare(bare) => bare.get_or_load(id).await,
             Self::SetNx(bare) => bare.get_or_load_locked(id).await,
         }
@@ -155,13 +155,13 @@ impl Contender {
     /// Stores a new page, as after a write.
     pub async fn set(&self, id: u64) {
         let is_done = match self {
-            Self::Mutex => mutex_entry(id).set(origin::load().await).await.is_ok(),
+            Self::Mutex => mutex_entry(id).set(origin::load(id).await).await.is_ok(),
             Self::Cached => cached_redis_prime_cache(id).await.is_ok(),
             Self::MultiTier(cache, ttl) => {
-                let bytes = SERIALIZER.serialize(&origin::load().await).expect("a plain value");
+                let bytes = SERIALIZER.serialize(&origin::load(id).await).expect("a plain value");
                 cache.set_with_broadcast(&multi_tier_key(id), bytes, ttl.clone()).await.is_ok()
             }
-            Self::Bare(bare) => bare.set(id, &origin::load().await).await.is_ok(),
+            Self::Bare(bare) => bare.set(id, &origin::load(id).await).await.is_ok(),
             _ => unreachable!("no section sets this contender"),
         };
         assert!(is_done, "Redis takes a value");
@@ -170,22 +170,22 @@ impl Contender {
 
 #[cached(entry = mutex_entry)]
 pub async fn mutex(id: u64) -> Page {
-    origin::load().await
+    origin::load(id).await
 }
 
 #[cached(strategy = "logical_expire")]
 async fn logical_expire(id: u64) -> Page {
-    origin::load().await
+    origin::load(id).await
 }
 
 #[cached(tier = "redis")]
 async fn redis_tier(id: u64) -> Page {
-    origin::load().await
+    origin::load(id).await
 }
 
 #[cached(tier = "redis", tags("catalog", ("shop", id % 100)))]
 async fn tagged(id: u64) -> Page {
-    origin::load().await
+    origin::load(id).await
 }
 
 #[concurrent_cached(
@@ -194,7 +194,7 @@ async fn tagged(id: u64) -> Page {
     map_error = |error| error
 )]
 async fn cached_redis(id: u64) -> Result<Page, RedisCacheError> {
-    Ok(origin::load().await)
+    Ok(origin::load(id).await)
 }
 
 #[concurrent_cached(
@@ -203,7 +203,7 @@ async fn cached_redis(id: u64) -> Result<Page, RedisCacheError> {
     map_error = |error| error
 )]
 async fn cached_client_side(id: u64) -> Result<Page, RedisCacheError> {
-    Ok(origin::load().await)
+    Ok(origin::load(id).await)
 }
 
 async fn cached_store(client_side: bool) -> AsyncRedisCache<u64, Page> {

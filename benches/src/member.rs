@@ -19,10 +19,21 @@ use crate::stage;
 #[derive(Serialize, Deserialize)]
 pub enum Role {
     /// Takes [`Calls`], and answers with [`Timings`]. Without a kind, a call does nothing.
-    Caller { kind: Option<Kind>, setup: Setup, origin_delay: Duration },
-    Flooder { setup: Setup },
-    Watcher { setup: Setup },
-    Hoarder { setup: Setup, hoard: footprint::Hoard },
+    Caller {
+        kind: Option<Kind>,
+        setup: Setup,
+        origin_delay: Duration,
+    },
+    Flooder {
+        setup: Setup,
+    },
+    Watcher {
+        setup: Setup,
+    },
+    Hoarder {
+        setup: Setup,
+        hoard: footprint::Hoard,
+    },
 }
 
 /// Calls of one key, each in a task of its own.

@@ -32,6 +32,7 @@ impl Product {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page {
+    id: u64,
     rows: Vec<Product>,
     text: String,
 }
@@ -39,12 +40,12 @@ pub struct Page {
 impl Page {
     /// Structs, which cost time to decode.
     pub fn of_rows(bytes: u64) -> Self {
-        Self { rows: (0..bytes / 100).map(Product::new).collect(), text: String::new() }
+        Self { id: 0, rows: (0..bytes / 100).map(Product::new).collect(), text: String::new() }
     }
 
     /// One string, which costs time to move.
     pub fn of_text(bytes: usize) -> Self {
-        Self { rows: Vec::new(), text: "<li>a</li>".repeat(bytes / 10) }
+        Self { id: 0, rows: Vec::new(), text: "<li>a</li>".repeat(bytes / 10) }
     }
 }
 
@@ -57,9 +58,9 @@ pub fn serve(page: Page, delay: Duration) {
     *PAGE.write().expect("no panic under the lock") = (page, delay);
 }
 
-pub async fn load() -> Page {
+pub async fn load(id: u64) -> Page {
     let (page, delay) = PAGE.read().expect("no panic under the lock").clone();
-    let page = counted(page);
+    let page = counted(Page { id, ..page });
     if !delay.is_zero() {
         tokio::time::sleep(delay).await;
     }

@@ -37,7 +37,8 @@ pub fn run() {
     let (loads, refusals): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
     let loads_in = |second: u32| {
         let span = |second: u32| start + Duration::from_secs(second.into());
-        let count = loads.iter().flatten().filter(|it| (span(second)..span(second + 1)).contains(it));
+        let count =
+            loads.iter().flatten().filter(|it| (span(second)..span(second + 1)).contains(*it));
         let count = count.count();
         judged(count.to_string(), second == 0 || count.abs_diff(MAX_QPS as usize) <= 10)
     };

@@ -70,7 +70,9 @@ pub fn hit_ratios() {
         ),
         (
             "Zipf 0.99 whose keys drift",
-            zipf(100_000, 0.99).map(|(call, id)| (call + id * 7_919) / 200_000 * 100_000 + id).collect(),
+            zipf(100_000, 0.99)
+                .map(|(call, id)| (call + id * 7_919) / 200_000 * 100_000 + id)
+                .collect(),
         ),
         ("a loop over 12,000 keys", (0..CALLS).map(|call| call % 12_000).collect()),
     ];

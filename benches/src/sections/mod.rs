@@ -1,6 +1,7 @@
 //! The sections, in the order of `docs/performance.md`.
 
 mod build;
+mod bulk;
 mod fleet;
 pub mod flood;
 pub mod footprint;
@@ -30,6 +31,9 @@ pub const ALL: &[(&str, fn())] = &[
     ("redis-cluster", paths::cluster),
     ("mix", mix::run),
     ("invalidation", spread::run),
+    ("bulk-drop", bulk::dropping),
+    ("bulk-warm", bulk::warming),
+    ("bulk-filter", bulk::filter),
     ("flood", flood::run),
     ("outage", outage::run),
     ("fleet", fleet::run),

@@ -35,8 +35,9 @@ pub fn run() {
     let mut stage = Stage::on(tokio, |defaults| defaults);
     let other = stage.tokio.block_on(stage::join(stage.setup().config()));
     let faults = [Fault::Killed, Fault::Frozen];
-    let felt =
-        interleave(3, &faults, |&fault| stage.tokio.block_on(strike(&mut stage.redis, fault, &other)));
+    let felt = interleave(3, &faults, |&fault| {
+        stage.tokio.block_on(strike(&mut stage.redis, fault, &other))
+    });
 
     let table = Table::begin(
         "Redis fails under 32 tasks that call new keys, with an instant origin, in ms. The targets \

@@ -9,12 +9,12 @@ use cache_tests::Parent;
 use futures_util::poll;
 use serde::{Deserialize, Serialize};
 
+use crate::bare;
 use crate::contender::{Contender, Kind, Setup};
 use crate::measure::{interleave, per_mille};
 use crate::member::{Fleet, Role};
 use crate::stage::{self, Stage};
 use crate::table::{Table, at_most, blank, figure};
-use crate::bare;
 
 const SAMPLES: usize = 2_000;
 const CHANNEL: &str = "bare";
@@ -56,7 +56,8 @@ pub fn run() {
         &["", "p50, µs", "p99, µs", "p99 against `PUBLISH`; the target is 2x"],
     );
     let at = |place: usize, rank| per_mille(micros[place].iter().copied(), rank);
-    for (place, label) in ["**ours**", KINDS[1].name(), "a bare `PUBLISH`"].into_iter().enumerate() {
+    for (place, label) in ["**ours**", KINDS[1].name(), "a bare `PUBLISH`"].into_iter().enumerate()
+    {
         let ratio = if place == 0 { at_most(at(0, 990) / at(2, 990), 2.0) } else { blank() };
         table.row(label, [figure(at(place, 500)), figure(at(place, 990)), ratio]);
     }

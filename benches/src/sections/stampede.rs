@@ -165,7 +165,11 @@ pub fn expiring() {
         let middle = outcomes[outcomes.len() / 2];
         Lane {
             label: results.label().replace(['`', '*'], ""),
-            note: format!("{} loads, p99.9 {} ms", whole(middle.loads()), figure(middle.latency(999))),
+            note: format!(
+                "{} loads, p99.9 {} ms",
+                whole(middle.loads()),
+                figure(middle.latency(999))
+            ),
             is_ours: results.is_ours(),
             bars: middle.bars(),
         }

@@ -106,7 +106,8 @@ pub fn contenders() {
         (
             "`multi-tier-cache`",
             Entrant::new(local.tokio(), &names, async |name| {
-                let (ttl, load) = (CacheStrategy::Custom(LONG_TTL), async || Ok(counted("1".into())));
+                let (ttl, load) =
+                    (CacheStrategy::Custom(LONG_TTL), async || Ok(counted("1".into())));
                 multi_tier.get_or_compute_with(name, ttl, load).await
             }),
         ),
