@@ -2,9 +2,10 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use cache_runtime::{cached, testing};
+use cache_runtime::{Config, cached, testing};
 use futures_util::FutureExt;
 use serde::Serialize;
 
@@ -86,4 +87,43 @@ under!(a_hit_under_never_expire, "never_expire");
 async fn async_trait_costs_only_its_own_box() {
     let repo = Repo { tenant: "acme".into() };
     assert_eq!(allocations(|| repo.boxed(1)).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_with_each_kind_of_key() {
+    #[cached]
+    async fn keyed<K: Serialize>(key: K) -> bool {
+        true
+    }
+
+    let long = "long ".repeat(20);
+    assert_eq!(allocations(|| keyed(())).await, 0);
+    assert_eq!(allocations(|| keyed(u128::MAX)).await, 0);
+    assert_eq!(allocations(|| keyed((7, -1, Some('x')))).await, 0);
+    assert_eq!(allocations(|| keyed(long.as_str())).await, 0);
+    assert_eq!(allocations(|| keyed(&[1, 2, 3][..])).await, 0);
+    assert_eq!(allocations(|| keyed(uuid::Uuid::from_u128(u128::MAX / 7))).await, 0);
+    assert_eq!(allocations(|| keyed(std::net::Ipv4Addr::LOCALHOST)).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_hit_while_its_reload_runs() {
+    #[cached(strategy = "logical_expire", ttl = 1, skip(answer))]
+    async fn stalling(answer: Option<u64>) -> u64 {
+        match answer {
+            Some(answer) => answer,
+            None => std::future::pending().await,
+        }
+    }
+
+    // In a fleet, where the reload first reads the stale value again.
+    let _runtime = testing::Fleet::new().join(Config::default()).enter();
+    stalling(Some(7)).await;
+    for _ in 0..3 {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        stalling(None).await;
+    }
+    let mut hit = None;
+    let counted = allocation_counter::measure(|| hit = stalling(None).now_or_never());
+    assert_eq!((hit, counted.count_total), (Some(7), 0));
 }

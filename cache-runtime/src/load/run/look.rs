@@ -72,6 +72,7 @@ impl Run {
         match stored {
             Some(stored) if !own_is_later(&stored) => {
                 self.adopt(&stored);
+                self.hush();
                 (look.known, look.found) = (Some(stored), Found::InStore);
             }
             _ if trusted => {}

@@ -84,10 +84,17 @@ impl Run {
             Self::join(site, Role::Refresh).ok()?
         };
         run.seat.begin_refresh(site.moment()).then(|| {
-            site.quiet_until(site.now() + site.engine.config.refresh.takeover_after);
             run.hushed = true;
+            run.hush();
             run
         })
+    }
+
+    /// Lets hits take the copy, although it is due, while this refresh runs.
+    fn hush(&self) {
+        if self.hushed {
+            self.site.quiet_until(self.site.now() + self.site.engine.config.refresh.takeover_after);
+        }
     }
 
     /// A refresh for a key that may have no value, unless a load is under way.
