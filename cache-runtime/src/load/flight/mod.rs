@@ -140,7 +140,10 @@ impl<T: Clone> Seat<T> {
 
     pub(super) fn set_stage(&self, stage: Stage) {
         self.state().set_stage(self.member, stage);
-        self.flight.changed.notify_waiters();
+        // Only a run that has to queue can cease to be worth waiting for.
+        if stage == Stage::Queued {
+            self.flight.changed.notify_waiters();
+        }
     }
 
     pub(super) fn end(&self, ending: Ending<T>) {
