@@ -174,6 +174,7 @@ impl Cache {
             ),
             lasting: policy.outlasts(LONGEST_EXPIRY),
             grace: policy.grace(longest_lived).longest(),
+            names: OnceLock::new(),
         };
         Self {
             instance,

@@ -1,10 +1,11 @@
 //! The interface of a store of shared values: Redis, the in-memory fleet, and their wrappers.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::redis::layout::Names;
 use super::{Change, Effect};
 use crate::clock::{Moment, ServerTime};
 use crate::envelope::{Envelope, Revision, Stamp};
@@ -51,6 +52,8 @@ pub(crate) struct Variant {
     pub(crate) lasting: bool,
     /// The longest that any of its values is of use past its freshness.
     pub(crate) grace: Duration,
+    /// Made at its first use in Redis. A runtime has one namespace, also with a backup.
+    pub(crate) names: OnceLock<Names>,
 }
 
 #[derive(Clone)]

@@ -273,7 +273,8 @@ mod tests {
     #[test]
     fn an_answer_from_across_a_change_of_master_is_not_used() {
         let (function, id, grace) = ("f".into(), String::new(), Duration::ZERO);
-        let variant = Arc::new(Variant { function, id, lasting: false, grace });
+        let variant =
+            Arc::new(Variant { function, id, lasting: false, grace, names: OnceLock::new() });
         let at = Address { variant, key: Key::from_words(&[1]), tags: Vec::new() };
         let backlog = Backlog::new(Clock::System);
         let listener = backlog.listen(Arc::new(|_| {}));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::{self, Kind, Layout};
+use super::layout::{self, Kind, Layout, Names};
 use super::link::{self, Link, LinkEvent, LinkSettings, Request, Script};
 use super::message;
 use crate::clock::{Clock, ServerTime, millis};
@@ -93,22 +93,36 @@ impl RedisEntries {
         }
     }
 
+    pub(super) fn names<'a>(&self, at: &'a Address) -> &'a Names {
+        at.variant.names.get_or_init(|| Names::new(&self.layout, &at.variant))
+    }
+
     pub(super) fn hash(&self, at: &Address) -> String {
-        self.layout.keyed(Kind::Entry, &at.variant.function, &at.key)
+        self.names(at).hash(&at.key)
     }
 
-    fn clear_token(&self, at: &Address) -> String {
-        self.layout.key(Kind::ClearToken, &at.variant.function)
+    fn tag_tokens(&self, at: &Address) -> impl Iterator<Item = Arc<[u8]>> {
+        at.tags.iter().map(|tag| self.layout.keyed(Kind::TagToken, "", tag).as_bytes().into())
     }
 
-    fn tag_tokens(&self, at: &Address) -> impl Iterator<Item = String> {
-        at.tags.iter().map(|tag| self.layout.keyed(Kind::TagToken, "", tag))
+    /// The value and then its tokens, and for a lasting value their renewals.
+    fn read_requests(&self, at: &Address, lane: Lane) -> Vec<Request> {
+        let (names, hash) = (self.names(at), self.hash(at));
+        let tokens = || [names.clear_token.clone()].into_iter().chain(self.tag_tokens(at));
+        let mut requests = Vec::with_capacity(2 + at.tags.len());
+        requests.push(Request::command("HGET", hash.as_bytes()).arg(names.value_field(lane)));
+        requests.extend(tokens().map(Request::shared_get));
+        if at.variant.lasting {
+            let renew = |key: &[u8]| Request::command("PEXPIRE", key).arg(millis(LONGEST_EXPIRY));
+            requests.extend(tokens().map(|key| renew(&key)).chain([renew(hash.as_bytes())]));
+        }
+        requests
     }
 
     /// A script on a key's hash, with the arguments that name the variant and the claim.
     fn claim_script(&self, script: &'static Script, at: &Address, claim: Claim) -> Request {
         Request::script(script, self.hash(at).as_bytes())
-            .arg(layout::value_field(&at.variant, claim.view.lane))
+            .arg(self.names(at).value_field(claim.view.lane))
             .arg(format!("{:016x}.{:x}", claim.process.0, claim.number))
     }
 
@@ -120,9 +134,9 @@ impl RedisEntries {
 
     /// Makes the tokens that are missing, and returns the stamp of them all.
     async fn mint(&self, at: &Address) -> Result<Stamp, RedisFault> {
-        let mint = |key: String, expiry| token_script(&key, expiry).arg(random_token());
-        let mut requests = vec![mint(self.clear_token(at), LONGEST_EXPIRY)];
-        requests.extend(self.tag_tokens(at).map(|key| mint(key, NEW_TAG_EXPIRY)));
+        let mint = |key: &[u8], expiry| token_script(key, expiry).arg(random_token());
+        let mut requests = vec![mint(&self.names(at).clear_token, LONGEST_EXPIRY)];
+        requests.extend(self.tag_tokens(at).map(|key| mint(&key, NEW_TAG_EXPIRY)));
         stamp(self.link.send(requests).await?.into_iter())?.ok_or(RedisFault::Unexpected)
     }
 }
@@ -130,20 +144,7 @@ impl RedisEntries {
 impl Entries for RedisEntries {
     fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
         Box::pin(async move {
-            let hash = self.hash(at);
-            let tokens = || [self.clear_token(at)].into_iter().chain(self.tag_tokens(at));
-            let field = layout::value_field(&at.variant, lane);
-            let mut requests = Vec::with_capacity(2 + at.tags.len());
-            requests.push(Request::command("HGET", hash.as_bytes()).arg(field));
-            requests.extend(tokens().map(|key| Request::shared_get(&key.as_bytes().into())));
-            if at.variant.lasting {
-                let renew = |key: String| {
-                    Request::command("PEXPIRE", key.as_bytes()).arg(millis(LONGEST_EXPIRY))
-                };
-                requests.extend(tokens().chain([hash]).map(renew));
-            }
-
-            let mut replies = self.link.send(requests).await?.into_iter();
+            let mut replies = self.link.send(self.read_requests(at, lane)).await?.into_iter();
             let reply = replies.next().ok_or(RedisFault::Unexpected)?;
             let stamp = stamp(replies.take(1 + at.tags.len()))?;
             let time = reply.time;
@@ -175,26 +176,21 @@ impl Entries for RedisEntries {
                 Mode::Exclusive => request.arg(expiry(claim.lease)),
                 Mode::Beside => request.arg(""),
             };
-            let request = request.arg(expiry(claim.fence_for)).arg(random_token());
-            let Value::Array(reply) = self.link.send_one(request).await? else {
-                return Err(RedisFault::Unexpected);
+            let new_fence = random_token();
+            let request = request.arg(expiry(claim.fence_for)).arg(new_fence);
+            let (millis, fence, revision) = match self.link.send_one(request).await? {
+                Value::Array(reply) => match &reply[..] {
+                    [_] => return Ok(Claimed::Changed),
+                    [_, left] => return Ok(Claimed::Held(Duration::from_millis(number(left)?))),
+                    [_, now, fence, revision] => (number(now)?, number(fence)?, number(revision)?),
+                    _ => return Err(RedisFault::Unexpected),
+                },
+                // A new key's revision is the time in microseconds.
+                revision => number(&revision).map(|micros| (micros / 1000, new_fence, micros))?,
             };
-            match &reply[..] {
-                [_] => Ok(Claimed::Changed),
-                [_, left] => Ok(Claimed::Held(Duration::from_millis(number(left)?))),
-                [_, now, fence, revision] => Ok(Claimed::Granted(Grant {
-                    claim,
-                    fence: number(fence)?,
-                    revision: Revision(number(revision)?),
-                    stamp,
-                    // The server read its clock before this, so times written with it err early.
-                    time: ServerTime {
-                        millis: number(now)?,
-                        local: Clock::System.now() + Clock::System.lag(),
-                    },
-                })),
-                _ => Err(RedisFault::Unexpected),
-            }
+            // The server read its clock before this, so times written with it err early.
+            let time = ServerTime { millis, local: Clock::System.now() + Clock::System.lag() };
+            Ok(Claimed::Granted(Grant { claim, fence, revision: Revision(revision), stamp, time }))
         })
     }
 
@@ -211,11 +207,11 @@ impl Entries for RedisEntries {
             };
             // The tokens are in other slots, so they are checked beside the script. A value that
             // it stored under an old stamp is a miss to every reader.
-            let clear_token = self.clear_token(at);
+            let clear_token = &self.names(at).clear_token;
             let clear_token = if fastrand::u32(..FILLS_PER_RENEWAL) == 0 {
-                token_script(&clear_token, LONGEST_EXPIRY)
+                token_script(clear_token, LONGEST_EXPIRY)
             } else {
-                Request::shared_get(&clear_token.as_bytes().into())
+                Request::shared_get(clear_token.clone())
             };
             let mut requests = vec![request, clear_token];
             requests.extend(self.tag_tokens(at).map(|key| token_script(&key, keep_for)));
@@ -260,8 +256,8 @@ impl Entries for RedisEntries {
     }
 }
 
-pub(super) fn token_script(key: &str, keep_for: Duration) -> Request {
-    Request::script(&TOKEN, key.as_bytes()).arg(expiry(keep_for))
+pub(super) fn token_script(key: &[u8], keep_for: Duration) -> Request {
+    Request::script(&TOKEN, key).arg(expiry(keep_for))
 }
 
 /// A fence or token of at most 18 digits. It is random because a counter would start again after

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::key::Key;
 use crate::store::{Lane, ProcessId, Variant};
 
+/// Bytes that hold most keys as text.
+const ROOM_FOR_KEY: usize = 48;
+
 /// What a Redis key is for. The letter is part of its name.
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
@@ -36,7 +39,7 @@ impl Layout {
     }
 
     pub(crate) fn key(&self, kind: Kind, name: &str) -> String {
-        let mut text = String::with_capacity(self.namespace.len() + name.len() + 48);
+        let mut text = String::with_capacity(self.namespace.len() + name.len() + ROOM_FOR_KEY);
         text.push_str(&self.namespace);
         text.extend([':', char::from(kind as u8), '/']);
         escape(name, &mut text);
@@ -61,13 +64,38 @@ pub(super) fn own_channel(fleet_channel: &str, process: ProcessId) -> String {
     format!("{fleet_channel}/{:016x}", process.0)
 }
 
-/// The hash field that holds a variant's envelope. Its other fields differ in the first letter.
-pub(super) fn value_field(variant: &Variant, lane: Lane) -> String {
-    let lane = match lane {
-        Lane::Main => "",
-        Lane::Spare => "+",
-    };
-    ["v1:", &variant.id, lane].concat()
+/// The names that all keys of a variant share, so that a call need not spell them out.
+pub(crate) struct Names {
+    hash_prefix: String,
+    pub(super) clear_token: Arc<[u8]>,
+    main_field: String,
+    spare_field: String,
+}
+
+impl Names {
+    pub(super) fn new(layout: &Layout, variant: &Variant) -> Self {
+        Self {
+            hash_prefix: layout.key(Kind::Entry, &variant.function) + "/",
+            clear_token: layout.key(Kind::ClearToken, &variant.function).as_bytes().into(),
+            main_field: format!("v1:{}", variant.id),
+            spare_field: format!("v1:{}+", variant.id),
+        }
+    }
+
+    pub(super) fn hash(&self, key: &Key) -> String {
+        let mut text = String::with_capacity(self.hash_prefix.len() + ROOM_FOR_KEY);
+        text.push_str(&self.hash_prefix);
+        key.write_text(&mut text);
+        text
+    }
+
+    /// The hash field that holds the envelope. The variant's other fields differ in the first letter.
+    pub(super) fn value_field(&self, lane: Lane) -> &str {
+        match lane {
+            Lane::Main => &self.main_field,
+            Lane::Spare => &self.spare_field,
+        }
+    }
 }
 
 fn escape(text: &str, out: &mut String) {

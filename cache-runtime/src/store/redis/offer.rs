@@ -9,7 +9,6 @@ use super::entries::{NOW, OFFER, RedisEntries, expiry, number, random_token, sta
 use crate::clock::{Clock, ServerTime};
 use crate::envelope::{Revision, Stamp};
 use crate::error::RedisFault;
-use crate::store::redis::layout;
 use crate::store::redis::link::Request;
 use crate::store::{Change, LONGEST_EXPIRY, Lane, Offer, Offered};
 
@@ -45,7 +44,7 @@ impl RedisEntries {
             }
         }
         let mint = |(change, life): (&Change, &Duration)| {
-            token_script(&self.key_of(change), *life).arg(random_token())
+            token_script(self.key_of(change).as_bytes(), *life).arg(random_token())
         };
         let first = offers.first().ok_or(RedisFault::Unexpected)?;
         let now = Request::script(&NOW, self.hash(&first.at).as_bytes());
@@ -69,7 +68,7 @@ impl RedisEntries {
         }
         envelope.revision = terms.revision;
         Ok(Request::script(&OFFER, self.hash(&at).as_bytes())
-            .arg(layout::value_field(&at.variant, Lane::Main))
+            .arg(self.names(&at).value_field(Lane::Main))
             .arg(stamp.0)
             .arg(terms.revision.0)
             .arg(expiry(keep_for))

@@ -88,8 +88,8 @@ impl Request {
     }
 
     /// A `GET` that is sent once for all callers whose requests leave in the same write.
-    pub(crate) fn shared_get(key: &Arc<[u8]>) -> Self {
-        Self::new(Verb::SharedGet(key.clone()), 0)
+    pub(crate) fn shared_get(key: Arc<[u8]>) -> Self {
+        Self::new(Verb::SharedGet(key), 0)
     }
 
     #[must_use]

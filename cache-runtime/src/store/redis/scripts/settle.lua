@@ -2,8 +2,8 @@
 -- Returns 0 if it is fenced, 1 if a later load has stored its value, and else 2.
 local value, owner, channel, message, fence, revision, keep_for, envelope = unpack(ARGV)
 local variant = string.sub(value, 2)
-local current, stored, lease, waiters =
-  unpack(fields('f', 'r' .. variant, 'l' .. variant, 'w' .. variant))
+local r, l, w = 'r' .. variant, 'l' .. variant, 'w' .. variant
+local current, stored, lease, waiters = unpack(fields('f', r, l, w))
 
 local outcome = 2
 if current ~= fence then
@@ -13,15 +13,16 @@ elseif stored and stored ~= revision and revision_in(stored, microseconds()) > t
 end
 
 if outcome == 2 and envelope then
-  redis.call('HSET', key, value, envelope, 'r' .. variant, revision)
-  outlast(keep_for)
+  redis.call('HSET', key, value, envelope, r, revision)
+  -- `GT` needs Redis 7, and an expiry, which the claim has set.
+  if redis.REDIS_VERSION_NUM then redis.call('PEXPIRE', key, keep_for, 'GT') else outlast(keep_for) end
 elseif outcome == 2 then
   redis.call('HDEL', key, value)
-  redis.call('HSET', key, 'r' .. variant, revision)
+  redis.call('HSET', key, r, revision)
 end
 
-if lease_in(lease) == owner then
-  redis.call('HDEL', key, 'l' .. variant, 'w' .. variant)
+if lease and string.find(lease, owner .. ' ', 1, true) == 1 then
+  redis.call('HDEL', key, l, w)
   wake(waiters, channel, message)
 elseif outcome == 2 and envelope then
   wake(waiters, channel, message)
