@@ -4,6 +4,7 @@
 mod flow;
 
 mod config;
+mod costs;
 mod data;
 mod guards;
 mod hot_keys;

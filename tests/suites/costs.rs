@@ -1,0 +1,108 @@
+//! What each path costs Redis, counted rather than timed.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use cache_runtime::{Runtime, cached};
+use cache_tests::{Redis, eventually, finishes};
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+#[cached(ttl = "1h", entry = plain_entry)]
+async fn plain(id: u64) -> u64 {
+    id
+}
+
+#[cached(ttl = "1h", tags("all", ("parity", id % 2)))]
+async fn tagged(id: u64) -> u64 {
+    id
+}
+
+/// Each function's first calls make its tokens, and send the scripts' source.
+async fn broken_in(redis: &Redis) -> Runtime {
+    let runtime = Runtime::new(redis.config()).await.unwrap();
+    let first_calls = async {
+        join_all([tagged(0), tagged(1)]).await;
+        plain(0).await;
+        plain_entry(0).invalidate().await.unwrap();
+    };
+    runtime.scope(first_calls).await;
+    runtime
+}
+
+/// How often `call` has to wait. With a body that does not, each wait is one round trip.
+async fn round_trips(runtime: &Runtime, call: impl Future + Send + 'static) -> usize {
+    let counted = async {
+        let (mut call, mut waits) = (pin!(call), 0);
+        poll_fn(|context| {
+            let polled = call.as_mut().poll(context).map(drop);
+            waits += usize::from(polled.is_pending());
+            polled
+        })
+        .await;
+        waits
+    };
+    finishes("the call", tokio::spawn(runtime.scope(counted))).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_miss_takes_three_round_trips_a_redis_hit_one_and_a_local_hit_none() {
+    let redis = Redis::start();
+    let (first, second) = (broken_in(&redis).await, broken_in(&redis).await);
+    for (runtime, expected) in [(&first, 3), (&second, 1), (&first, 0), (&second, 0)] {
+        assert_eq!(round_trips(runtime, plain(7)).await, expected);
+        assert_eq!(round_trips(runtime, tagged(7)).await, expected);
+    }
+    assert_eq!(round_trips(&first, plain_entry(7).invalidate()).await, 1);
+}
+
+#[tokio::test]
+async fn redis_hits_run_no_script_and_share_the_read_of_their_token() {
+    let redis = Redis::start();
+    let (writer, reader) = (broken_in(&redis).await, broken_in(&redis).await);
+    writer.scope(join_all((1..=20).map(plain))).await;
+    let mut monitor = redis.monitor();
+    reader.scope(join_all((1..=20).map(plain))).await;
+    let mut commands = monitor.commands();
+    commands.sort();
+    assert_eq!(commands, [&["GET"][..], &["HGET"; 20]].concat());
+}
+
+#[cached(ttl = "1h", skip(gate))]
+async fn gated(mut gate: watch::Receiver<bool>, id: u64) -> u64 {
+    gate.wait_for(|&is_open| is_open).await.unwrap();
+    id
+}
+
+#[tokio::test]
+async fn a_stampede_costs_a_few_commands_for_each_process_however_many_callers_wait() {
+    const PROCESSES: usize = 4;
+    let redis = Redis::start();
+    let (opener, gate) = watch::channel(true);
+    let mut fleet = Vec::new();
+    for _ in 0..PROCESSES {
+        // So long a lease needs no renewal, however slow the test is.
+        let lease = cache_runtime::RefreshConfig::default().lock_timeout(cache_tests::PATIENCE);
+        let lease = lease.takeover_after(cache_tests::PATIENCE);
+        fleet.push(Runtime::new(redis.config().refresh(lease)).await.unwrap());
+    }
+    fleet[0].scope(gated(gate.clone(), 0)).await;
+
+    opener.send_replace(false);
+    let mut monitor = redis.monitor();
+    let call =
+        |number: usize| tokio::spawn(fleet[number % PROCESSES].scope(gated(gate.clone(), 1)));
+    let callers: Vec<_> = (0..2_000).map(call).collect();
+    let mut commands = Vec::new();
+    eventually("every process has read and claimed", async || {
+        commands.extend(monitor.commands());
+        commands.len() >= 3 * PROCESSES
+    })
+    .await;
+    opener.send_replace(true);
+    finishes("the callers", join_all(callers)).await;
+
+    // A read is two commands and a claim one. Then one process stores and the others read again.
+    commands.extend(monitor.commands());
+    assert_eq!(commands.len(), 5 * PROCESSES, "{commands:?}");
+}
