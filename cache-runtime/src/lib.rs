@@ -1,4 +1,37 @@
-//! One attribute that protects a database from cache stampedes.
+//! One attribute that protects a database from cache stampedes, across a fleet that shares Redis.
+//!
+//! ```
+//! use cache_runtime::{Config, cached};
+//!
+//! #[cached(strategy = "logical_expire", ttl = 30, entry = price_entry)]
+//! async fn price(product: u64) -> std::io::Result<Option<u32>> {
+//!     Ok(Some(100)) // the query
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! cache_runtime::init(Config::default()).await?; // or `Config::redis(url)`
+//! assert_eq!(price(42).await?, Some(100));
+//! price_entry(42).invalidate().await?; // after a write
+//! # Ok(()) }
+//! ```
+//!
+//! A call looks in process memory, then in Redis, and only then runs the function's body. Running
+//! the body is a *load*, what it talks to is the *origin*, and the processes that share a Redis and
+//! a namespace are the *fleet*.
+//!
+//! | To | See |
+//! |---|---|
+//! | cache a function | [`cached`] |
+//! | start up | [`init`], [`Config`], [`warm`] |
+//! | invalidate | [`Entry`], [`Runtime`], [`transaction`] |
+//! | watch | [`Runtime::stats`], [`Runtime::health`], [`Runtime::hot_keys`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cluster`, `sentinel`, `tls` | those forms of [`RedisTarget`] |
+//! | `metrics` | counters and gauges through the `metrics` facade |
+//! | `test-util` | the `testing` module: isolated runtimes on tokio's clock |
 
 mod call;
 mod clock;

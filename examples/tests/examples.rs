@@ -62,3 +62,9 @@ fn stampede_reaches_the_database_only_without_protection() {
     assert!(queries("unprotected") > seconds, "{output}");
     assert!(redis.keys().iter().any(|key| key.starts_with("stampede-demo:")));
 }
+
+#[test]
+fn the_readme_shows_the_quickstart() {
+    let (_, snippet) = include_str!("../quickstart.rs").split_once("\n\n").unwrap();
+    assert!(include_str!("../../README.md").contains(&format!("```rust,ignore\n{snippet}```\n")));
+}

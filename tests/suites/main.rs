@@ -8,6 +8,7 @@ mod costs;
 mod data;
 mod guards;
 mod hot_keys;
+mod manual;
 mod observability;
 mod production;
 mod signatures;
