@@ -91,8 +91,8 @@ pub enum RedisFault {
     /// One of the cache's keys holds another type of value.
     #[error("a Redis key holds the wrong type")]
     WrongType,
-    /// An earlier invalidation has yet to reach Redis.
-    #[error("Redis has not yet taken an earlier invalidation")]
+    /// An earlier invalidation has yet to reach Redis, or may have yet to reach this process.
+    #[error("an earlier invalidation is still on its way")]
     Behind,
     /// Any other error, or a reply of the wrong form.
     #[error("Redis gave an unexpected reply")]

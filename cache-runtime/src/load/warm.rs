@@ -159,9 +159,10 @@ impl Watch {
         let replies = store.offer(offers).await;
         let mut retractions = Vec::new();
         for (number, (index, site)) in sent.into_iter().enumerate() {
-            all[index] = match replies.as_ref().map_or_else(|fault| Err(*fault), |it| it[number]) {
-                // The invalidation may have reached the store before the value did.
-                _ if self.has_outdated(&site.address) => {
+            let reply = replies.as_ref().map_or_else(|fault| Err(*fault), |it| it[number]);
+            all[index] = match reply {
+                // An invalidation may have reached the store before the value did.
+                _ if reply == Err(RedisFault::Behind) || self.has_outdated(&site.address) => {
                     retractions.push(self.engine.invalidate(site.change(Effect::Drop)));
                     Warmed::Outdated
                 }

@@ -292,6 +292,27 @@ async fn a_pair_that_an_invalidation_overtakes_is_retracted_even_if_the_warming_
 }
 
 #[tokio::test]
+async fn a_pair_is_dropped_again_when_its_invalidation_is_heard_late() {
+    let (redis, table) = (Redis::start(), Table::default());
+    let proxy = Proxy::start(&redis);
+    let warmer = Runtime::new(proxy.config()).await.unwrap();
+    let writer = Runtime::new(redis.config()).await.unwrap();
+    proxy.hold_replies(Traffic::Subscriptions);
+    let pairs = stream::once(async {
+        writer.invalidate("warmed_row", (0,)).await.unwrap();
+        (row_entry(&table, 0), Some(999))
+    });
+    let heal_once_stored = async {
+        let is_stored = async || redis.keys().iter().any(|key| key.ends_with("warmed_row/0"));
+        eventually("the pair", is_stored).await;
+        proxy.heal();
+    };
+    let (report, ()) = tokio::join!(warmer.scope(warm(pairs).into_future()), heal_once_stored);
+    assert_eq!((report.stored, report.outdated), (0, 1));
+    assert_eq!(writer.scope(warmed_row(&table, 0)).await, None);
+}
+
+#[tokio::test]
 async fn pairs_reach_every_shard_and_the_backup() {
     let (cluster, backup, table) = (Cluster::start().await, Redis::start(), Table::default());
     let config = patient_config(cluster.target());

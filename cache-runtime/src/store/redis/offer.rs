@@ -27,8 +27,12 @@ impl RedisEntries {
         let mut request = |offer| self.offer_script(offer, &terms).map(|it| requests.push(it));
         let sent: Vec<_> = offers.into_iter().map(&mut request).collect();
         let mut replies = self.link.send(requests).await?.into_iter();
-        let mut reply =
-            || Ok(replies.next().ok_or(RedisFault::Unexpected)?.value? == Value::Int(1));
+        // An invalidation that came just before an offer must be known when the offer is judged.
+        let caught_up = self.link.catch_up().await;
+        let mut reply = || match replies.next().ok_or(RedisFault::Unexpected)?.value? {
+            Value::Int(1) => caught_up.map(|()| true),
+            _ => Ok(false),
+        };
         Ok(sent.into_iter().map(|sent| sent.and_then(|()| reply())).collect())
     }
 

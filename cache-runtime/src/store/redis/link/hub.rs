@@ -14,6 +14,7 @@ use super::layout::{self, Layout};
 use super::node::Node;
 use super::request::Request;
 use super::shard::{Shard, State};
+use super::subscription::CatchingUp;
 use super::wire::Dialer;
 use super::{LinkEvent, LinkSettings, OnEvent};
 use crate::config::RedisTarget;
@@ -32,6 +33,7 @@ pub(super) struct Hub {
     pub(super) stop: CancellationToken,
     /// Asks for the layout to be discovered again.
     pub(super) outdated: Notify,
+    pub(super) catching_up: CatchingUp,
     on_event: OnEvent,
     routes: RwLock<Routes>,
     opening: AtomicBool,
@@ -90,6 +92,7 @@ impl Hub {
             dialer: Arc::new(dialer),
             stop: CancellationToken::new(),
             outdated: Notify::new(),
+            catching_up: CatchingUp::default(),
             on_event,
             routes: RwLock::default(),
             opening: true.into(),

@@ -33,7 +33,7 @@ use tokio_util::sync::DropGuard;
 
 use self::failure::Failure;
 use self::hub::Hub;
-pub(crate) use self::request::{Reply, Request, Script};
+pub(crate) use self::request::{Reply, Request, Script, script};
 use self::subscription::Subscription;
 use crate::config::RedisTarget;
 use crate::{Error, RedisFault, keeper};
@@ -107,6 +107,13 @@ impl Link {
 
     pub(crate) async fn send_one(&self, request: Request) -> Result<redis::Value, RedisFault> {
         self.send(vec![request]).await?.pop().ok_or(RedisFault::Unexpected)?.value
+    }
+
+    /// Waits until every message published before this call, or a gap, has been reported.
+    pub(crate) async fn catch_up(&self) -> Result<(), RedisFault> {
+        let limit = self.hub.settings.timeout.saturating_add(self.hub.dialer.limit);
+        let caught_up = tokio::time::timeout(limit, self.hub.catching_up.wait()).await;
+        caught_up.map_err(|_| RedisFault::Behind)
     }
 
     /// Whether any shard answers.

@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn refuses_what_redis_never_sends() {
-        let endless = [b"+", &[b'x'; BUFFER][..]].concat();
+        let endless = [vec![b'+'], vec![b'x'; BUFFER]].concat();
         for bytes in [&b"HTTP/1.1 400"[..], b"$99999999999\r\n", &b"*1\r\n".repeat(9), &endless] {
             assert!(read_all(bytes, 4096).is_err());
         }

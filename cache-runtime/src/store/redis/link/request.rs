@@ -17,6 +17,14 @@ pub(crate) struct Script {
     digest: OnceLock<String>,
 }
 
+/// A [`Script`] of these files, one after the other.
+macro_rules! script {
+    ($($file:literal),+) => {
+        Script::new(concat!($(include_str!($file)),+))
+    };
+}
+pub(crate) use script;
+
 impl Script {
     pub(crate) const fn new(source: &'static str) -> Self {
         Self { source, digest: OnceLock::new() }

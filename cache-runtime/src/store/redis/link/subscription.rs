@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::Value;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::LinkEvent;
@@ -84,6 +85,22 @@ impl Listener {
     }
 }
 
+/// Those who wait until all that has been published so far is delivered.
+#[derive(Default)]
+pub(super) struct CatchingUp {
+    ping_now: Notify,
+    /// When the last answered ping was sent.
+    answered: watch::Sender<Option<Instant>>,
+}
+
+impl CatchingUp {
+    pub(super) async fn wait(&self) {
+        let (asked, mut answered) = (Some(Instant::now()), self.answered.subscribe());
+        self.ping_now.notify_one();
+        _ = answered.wait_for(|sent| *sent >= asked).await;
+    }
+}
+
 pub(super) struct Subscription {
     listener: Listener,
     node: Arc<Node>,
@@ -102,13 +119,17 @@ impl Subscription {
         let sent = Instant::now();
         self.listener.ping(hub.settings.timeout, |it| hub.emit(LinkEvent::Message(it))).await?;
         hub.emit(LinkEvent::Alive { age: sent.elapsed() });
+        hub.catching_up.answered.send_replace(Some(sent));
         Ok(())
     }
 
     async fn keep(&mut self, hub: &Hub) -> Result<Infallible, Failure> {
         loop {
             self.ping(hub).await?;
-            self.listener.listen(PING_EVERY, |it| hub.emit(LinkEvent::Message(it))).await?;
+            tokio::select! {
+                heard = self.listener.listen(PING_EVERY, |it| hub.emit(LinkEvent::Message(it))) => heard?,
+                () = hub.catching_up.ping_now.notified() => {}
+            }
         }
     }
 }
