@@ -15,7 +15,7 @@ use super::{Answer, Lease, Peeked, Refresh, Step, context};
 use crate::error::Error;
 use crate::function::{Function, Hooks, Value};
 use crate::key::{Key, KeyError};
-use crate::local::{Copy, Known};
+use crate::local::{Known, LocalCopy};
 use crate::store::{Address, Effect, any_tag};
 
 /// One use of one key, on the runtime that was current when it was made.
@@ -67,7 +67,7 @@ impl Call {
             let site = self.site;
             site.read_ahead();
             if let Some(known) = site.trusted_copy().filter(|known| site.is_servable(known)) {
-                site.cache.copies.visit(site.key(), Copy::touch);
+                site.cache.copies.visit(site.key(), LocalCopy::touch);
                 return serve(site, known, Found::InProcess).await;
             }
             let Ok(run) = Run::join(&site, Role::Caller) else {

@@ -49,7 +49,7 @@ pub(crate) enum Home {
 
 /// A value in process memory.
 #[repr(C)]
-pub(crate) struct Copy {
+pub(crate) struct LocalCopy {
     /// Until then a call has nothing to do but take the value.
     quiet_until: AtomicU64,
     uses: Uses,
@@ -57,7 +57,7 @@ pub(crate) struct Copy {
     pub(crate) known: Known,
 }
 
-impl Copy {
+impl LocalCopy {
     #[inline]
     pub(crate) fn quiet_until(&self) -> Moment {
         Moment(self.quiet_until.load(Ordering::Relaxed))
@@ -76,7 +76,7 @@ impl Copy {
 
 /// The copies of one function.
 pub(crate) struct Copies {
-    map: HashMap<Stored, Copy, BuildHasherDefault<Prehashed>>,
+    map: HashMap<Stored, LocalCopy, BuildHasherDefault<Prehashed>>,
     seed: Seed,
     max_entries: usize,
     max_bytes: usize,
@@ -93,7 +93,7 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn write_off(&mut self, copy: &Copy, guard: &impl Guard) {
+    fn write_off(&mut self, copy: &LocalCopy, guard: &impl Guard) {
         self.entries -= 1;
         self.bytes -= copy.known.weight as usize;
         if copy.known.weight >= HEAVY {
@@ -111,12 +111,12 @@ impl Copies {
 
     /// As [`Self::visit`]. It takes no lock, allocates nothing and writes to no shared memory.
     #[inline]
-    pub(crate) fn with<T>(&self, key: &[u64], look: impl FnOnce(&Copy) -> T) -> Option<T> {
+    pub(crate) fn with<T>(&self, key: &[u64], look: impl FnOnce(&LocalCopy) -> T) -> Option<T> {
         self.map.get(&self.seek(key), &self.map.guard()).map(look)
     }
 
     /// Looks at a key's copy, if there is one.
-    pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(&Copy) -> T) -> Option<T> {
+    pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(&LocalCopy) -> T) -> Option<T> {
         self.find(key, &self.map.guard()).map(|(_, copy)| look(copy))
     }
 
@@ -147,7 +147,7 @@ impl Copies {
         };
         ledger.entries += 1;
         ledger.bytes += known.weight as usize;
-        let copy = Copy { quiet_until: AtomicU64::new(quiet_until.0), uses, marks, known };
+        let copy = LocalCopy { quiet_until: AtomicU64::new(quiet_until.0), uses, marks, known };
         self.map.insert(key.stored(ticket), copy, &guard);
 
         let uses = |ticket| self.map.get(&ticket, &guard).map(|copy| &copy.uses);
@@ -178,7 +178,7 @@ impl Copies {
         let guard = self.map.guard();
         let _ledger = self.ledger.lock();
         if let Some((ticket, old)) = self.find(key, &guard) {
-            let copy = Copy {
+            let copy = LocalCopy {
                 quiet_until: AtomicU64::new(Moment::PAST.0),
                 uses: old.uses.clone(),
                 marks: old.marks.clone(),
@@ -211,7 +211,7 @@ impl Copies {
         Sought::new(key, &self.seed)
     }
 
-    fn find<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<(Ticket, &'g Copy)> {
+    fn find<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<(Ticket, &'g LocalCopy)> {
         let (stored, copy) = self.map.get_key_value(&self.seek(key.words()), guard)?;
         Some((stored.ticket, copy))
     }

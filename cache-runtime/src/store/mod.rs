@@ -8,8 +8,6 @@ pub(crate) mod hot;
 #[cfg(feature = "test-util")]
 mod memory;
 pub(crate) mod rate;
-#[cfg(feature = "test-util")]
-mod reachable;
 pub(crate) mod redis;
 mod replay;
 mod stores;
@@ -22,7 +20,7 @@ pub(crate) use self::entries::{
     Offered, ProcessId, Read, Reply, Seen, Server, Settled, Variant, View, Write,
 };
 #[cfg(feature = "test-util")]
-pub(crate) use self::stores::MemoryFleet;
+pub(crate) use self::memory::MemoryFleet;
 pub(crate) use self::stores::Stores;
 
 /// A word that no other process draws. The standard hasher is seeded by the system, whereas

@@ -81,7 +81,11 @@ impl Stores {
         Ok((self.add(Arc::new(server), backlog), link))
     }
 
-    fn add(&mut self, server: Arc<dyn Entries>, backlog: Arc<Backlog>) -> Arc<Replaying> {
+    pub(super) fn add(
+        &mut self,
+        server: Arc<dyn Entries>,
+        backlog: Arc<Backlog>,
+    ) -> Arc<Replaying> {
         let restores = self.servers.first().cloned();
         let filters = restores.is_none().then(|| self.filters.clone());
         if let Some(primary) = &restores {
@@ -93,7 +97,7 @@ impl Stores {
         server
     }
 
-    fn attended(self, tasks: &Tasks) -> Self {
+    pub(super) fn attended(self, tasks: &Tasks) -> Self {
         self.servers.iter().for_each(|server| tasks.keep(server.clone().attend()));
         self
     }
@@ -130,60 +134,5 @@ impl Stores {
             );
         }
         self.links.iter().for_each(Link::close);
-    }
-}
-
-#[cfg(feature = "test-util")]
-pub(crate) use self::in_memory::MemoryFleet;
-
-#[cfg(feature = "test-util")]
-mod in_memory {
-    use std::collections::HashMap;
-
-    use parking_lot::Mutex;
-
-    use super::{Arc, Backlog, Clock, Listener, ProcessId, Stores, Tasks};
-    use crate::store::hot::MemoryCounts;
-    use crate::store::memory::MemoryServer;
-    use crate::store::reachable::Reachable;
-
-    /// The in-memory stand-in for one Redis.
-    pub(crate) struct MemoryFleet {
-        clock: Clock,
-        /// For each namespace, its server and the other stores that its members share.
-        namespaces: Mutex<HashMap<String, (Arc<MemoryServer>, Stores)>>,
-    }
-
-    impl MemoryFleet {
-        pub(crate) fn new(clock: Clock) -> Self {
-            Self { clock, namespaces: Mutex::default() }
-        }
-
-        pub(crate) fn join(&self, namespace: &str, listener: Listener, tasks: &Tasks) -> Stores {
-            let mut namespaces = self.namespaces.lock();
-            let (server, shared) = namespaces.entry(namespace.to_owned()).or_insert_with(|| {
-                let mut shared = Stores::alone(self.clock);
-                shared.counts = Some(Arc::new(MemoryCounts::new(self.clock)));
-                (MemoryServer::new(self.clock), shared)
-            });
-            let mut stores = Stores::alone(self.clock);
-            let backlog = Backlog::new(self.clock);
-            let connection = Arc::new(server.join(stores.process, backlog.listen(listener)));
-            stores.rates =
-                Arc::new(Reachable { store: shared.rates.clone(), through: connection.clone() });
-            let store = shared.filters.store.clone();
-            stores.filters.store = Arc::new(Reachable { store, through: connection.clone() });
-            if let Some(store) = shared.counts.clone() {
-                stores.counts = Some(Arc::new(Reachable { store, through: connection.clone() }));
-            }
-            stores.entries = Some(stores.add(connection, backlog));
-            stores.attended(tasks)
-        }
-
-        pub(crate) fn set_connected(&self, process: ProcessId, connected: bool) {
-            for (server, _) in self.namespaces.lock().values() {
-                server.set_connected(process, connected);
-            }
-        }
     }
 }

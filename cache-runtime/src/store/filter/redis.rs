@@ -10,19 +10,13 @@ use super::{Bits, Build, FilterStore, Fingerprint, Geometry, JOURNAL_LIMIT, Pres
 use crate::clock::{Clock, Moment, millis};
 use crate::error::RedisFault;
 use crate::store::redis::layout::{Kind, Layout};
-use crate::store::redis::link::{Link, Request, Script};
+use crate::store::redis::link::{Link, Request, Script, script};
 use crate::store::{LONGEST_EXPIRY, Reply};
 
-macro_rules! script {
-    ($file:literal) => {
-        Script::new(concat!(include_str!("prelude.lua"), include_str!($file)))
-    };
-}
-
-static ADD: Script = script!("add.lua");
-static BEGIN: Script = script!("begin.lua");
-static JOURNAL: Script = script!("journal.lua");
-static INSTALL: Script = script!("install.lua");
+static ADD: Script = script!("prelude.lua", "add.lua");
+static BEGIN: Script = script!("prelude.lua", "begin.lua");
+static JOURNAL: Script = script!("prelude.lua", "journal.lua");
+static INSTALL: Script = script!("prelude.lua", "install.lua");
 
 const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
 const SEAL: u32 = 165;

@@ -9,9 +9,9 @@ use crate::function::registry;
 use crate::key::Key;
 use crate::store::Reply;
 use crate::store::redis::layout::{Kind, Layout};
-use crate::store::redis::link::{Link, Request, Script};
+use crate::store::redis::link::{Link, Request, Script, script};
 
-static ADD: Script = Script::new(include_str!("add.lua"));
+static ADD: Script = script!("add.lua");
 
 const MAX_RANKED: usize = 10_000;
 

@@ -7,10 +7,10 @@ use crate::RedisFault;
 use crate::clock::millis;
 use crate::store::Reply;
 use crate::store::redis::layout::{Kind, Layout};
-use crate::store::redis::link::{Link, Request, Script};
+use crate::store::redis::link::{Link, Request, Script, script};
 
-static CHARGE: Script = Script::new(include_str!("charge.lua"));
-static ATTEND: Script = Script::new(include_str!("attend.lua"));
+static CHARGE: Script = script!("charge.lua");
+static ATTEND: Script = script!("attend.lua");
 
 pub(crate) struct RedisRates {
     link: Link,

@@ -7,7 +7,7 @@ use redis::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{self, Kind, Layout, Names};
-use super::link::{self, Link, LinkEvent, LinkSettings, Request, Script};
+use super::link::{self, Link, LinkEvent, LinkSettings, Request, Script, script};
 use super::message;
 use crate::clock::{Clock, ServerTime, millis};
 use crate::config::{Config, RedisTarget};
@@ -18,20 +18,14 @@ use crate::store::{
     Mode, Offer, Offered, ProcessId, Read, Reply, Seen, Settled, View, Write,
 };
 
-macro_rules! script {
-    ($($file:literal),+) => {
-        Script::new(concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+))
-    };
-}
-
-static CLAIM: Script = script!("prelude", "claim");
-static SETTLE: Script = script!("prelude", "settle");
-static RENEW: Script = script!("prelude", "renew");
-static OUTDATE: Script = script!("prelude", "outdate");
-static TOKEN: Script = script!("prelude", "token");
-pub(super) static OFFER: Script = script!("prelude", "offer");
-pub(super) static NOW: Script = script!("prelude", "now");
-static DROP: Script = script!("drop");
+static CLAIM: Script = script!("scripts/prelude.lua", "scripts/claim.lua");
+static SETTLE: Script = script!("scripts/prelude.lua", "scripts/settle.lua");
+static RENEW: Script = script!("scripts/prelude.lua", "scripts/renew.lua");
+static OUTDATE: Script = script!("scripts/prelude.lua", "scripts/outdate.lua");
+static TOKEN: Script = script!("scripts/prelude.lua", "scripts/token.lua");
+pub(super) static OFFER: Script = script!("scripts/prelude.lua", "scripts/offer.lua");
+pub(super) static NOW: Script = script!("scripts/prelude.lua", "scripts/now.lua");
+static DROP: Script = script!("scripts/drop.lua");
 
 /// The life of a tag's token until a value that carries it is stored.
 const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);

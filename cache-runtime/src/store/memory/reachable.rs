@@ -4,11 +4,11 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::filter::{Bits, Build, FilterStore, Fingerprint, Presence, Ticket};
-use super::hot::{Count, CountStore, Window};
-use super::rate::{BucketId, Charge, RateStore};
-use super::{Entries, Reply};
 use crate::error::RedisFault;
+use crate::store::filter::{Bits, Build, FilterStore, Fingerprint, Presence, Ticket};
+use crate::store::hot::{Count, CountStore, Window};
+use crate::store::rate::{BucketId, Charge, RateStore};
+use crate::store::{Entries, Reply};
 
 pub(super) struct Reachable<S: ?Sized> {
     pub(super) store: Arc<S>,
