@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use cache_runtime::{Config, RefreshConfig, Runtime, cached};
-use cache_tests::{Child, Parent, Redis, eventually, finishes, patient_config};
+use cache_tests::{Child, Parent, Proxy, Redis, Traffic, eventually, finishes, patient_config};
 
-use super::support::{Db, Mood, Row, start_call};
+use super::support::{Db, Mood, Row, start_call, waiting_processes};
 
 #[cached(skip(db), ttl = 600)]
 async fn leased(db: &Db, _id: u32) -> Row {
@@ -118,4 +118,35 @@ async fn shutdown_frees_a_running_loads_lease() {
     assert_eq!(lease(&redis), None);
     db.release(1);
     assert_eq!(call.await.unwrap(), Ok(Some(1)));
+}
+
+#[cached(strategy = "logical_expire", skip(db), ttl = "20ms")]
+async fn fleeting(db: &Db) -> Row {
+    db.read().await
+}
+
+#[tokio::test]
+async fn a_refresh_that_is_always_one_value_behind_does_not_load_beside_the_lease() {
+    let (redis, db) = (Redis::start(), Db::new());
+    let (proxy, lease) = (Proxy::start(&redis), Duration::from_mins(1));
+    let quick = Runtime::new(with_lease(&redis.url(), lease)).await.unwrap();
+    let slow = Runtime::new(with_lease(&proxy.url(), lease)).await.unwrap();
+    let begin_load = async |load| {
+        db.hold(load);
+        let has_begun = async || quick.scope(fleeting(&db)).await.is_ok() && db.loads() >= load;
+        eventually("the next load", has_begun).await;
+    };
+    begin_load(2).await;
+    let refreshes =
+        async || slow.scope(fleeting(&db)).await.is_ok() && slow.health().refreshes == 1;
+    eventually("the slow runtime's refresh", refreshes).await;
+    for load in 2..6 {
+        eventually("a wait", async || waiting_processes(&redis) == 1 || db.loads() > load).await;
+        assert_eq!(db.loads(), load);
+        proxy.hold_replies(Traffic::Data);
+        db.release(load);
+        eventually("the waiter's read", async || proxy.is_holding()).await;
+        begin_load(load + 1).await;
+        proxy.heal();
+    }
 }

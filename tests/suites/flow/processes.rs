@@ -1,13 +1,14 @@
 //! Stampedes from four real processes.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use cache_runtime::cached;
-use cache_tests::{Child, Parent, Redis, eventually, patient_config};
+use cache_runtime::{HotspotConfig, RefreshConfig, cached};
+use cache_tests::{Child, PATIENCE, Parent, Redis, eventually, patient_config};
 use futures_util::future::join_all;
 
-use super::support::{Db, Row, stats};
+use super::support::{Db, Row, stats, waiting_processes};
 
 async fn four_children(redis: &Redis) -> [Child; 4] {
     let mut children = [(); 4].map(|()| Child::spawn());
@@ -53,10 +54,7 @@ async fn ten_thousand_tasks_cause_one_load_and_few_commands() {
     let mut children = four_children(&redis).await;
     let mut monitor = redis.monitor();
     signal(&mut children);
-    let three_wait = "local key = redis.call('KEYS', 'cache:e/*')[1] \
-                      for _, field in ipairs(key and redis.call('HKEYS', key) or {}) do \
-                      if field:sub(1, 1) == 'w' then return redis.call('HSTRLEN', key, field) == 48 end end";
-    eventually("three processes to wait", async || redis.query(("EVAL", three_wait, 0))).await;
+    eventually("three processes to wait", async || waiting_processes(&redis) == 3).await;
     signal(&mut children);
     let mut loads = 0;
     for child in &mut children {
@@ -106,4 +104,67 @@ async fn steady_traffic_causes_one_load_for_each_expiry_and_no_wait() {
     // A load and the shortest freshness take at least this long, so no more expiries fit.
     let expiries = began.elapsed().as_millis() / 970;
     assert!(u128::from(loads) <= 1 + expiries, "{loads} loads for {expiries} expiries");
+}
+
+/// An origin in Redis, so that all processes count its loads together.
+#[derive(Clone)]
+struct Counter(redis::aio::MultiplexedConnection);
+
+/// The number of its load, and how many loads ran when it began.
+#[cached(strategy = "logical_expire", ttl = 1, skip(counter))]
+async fn busy(counter: &Counter) -> (u64, u64) {
+    let mut origin = counter.0.clone();
+    let begin = redis::pipe().incr("loads", 1).incr("running", 1).to_owned();
+    let numbers = begin.query_async(&mut origin).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    redis::cmd("DECR").arg("running").exec_async(&mut origin).await.unwrap();
+    numbers
+}
+
+/// A stalled machine can make one reload late, so the children go on until twenty were in time.
+/// Without early reloads none would be.
+#[tokio::test]
+async fn a_hot_key_is_reloaded_once_and_in_time_over_twenty_expiries() {
+    if let Some(mut parent) = Parent::connect() {
+        let url: String = parent.receive().await;
+        let hotspot = HotspotConfig::default().threshold(100);
+        // A stall must not cost a lease, which would allow a second load.
+        let refresh = RefreshConfig::default().lock_timeout(PATIENCE).takeover_after(PATIENCE);
+        let config = patient_config(&url).hotspot(hotspot).refresh(refresh);
+        let runtime = cache_runtime::init(config).await.unwrap();
+        let origin = redis::Client::open(url).unwrap();
+        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+        let patient = patient.set_connection_timeout(None);
+        let origin = origin.get_multiplexed_async_connection_with_config(&patient).await;
+        let counter = Counter(origin.unwrap());
+        parent.send(&());
+        parent.receive::<()>().await;
+        let (mut seen, mut late) = (BTreeSet::new(), BTreeSet::new());
+        let (mut ticks, mut stale_hits) = (tokio::time::interval(Duration::from_millis(2)), 0);
+        while seen.len() - late.len() <= 20 {
+            ticks.tick().await;
+            let (load, running) = busy(&counter).await;
+            assert_eq!(running, 1, "load {load} ran beside another");
+            seen.insert(load);
+            let stats = stats(&runtime, "processes::busy");
+            assert!(stats.misses <= 1, "a call waited");
+            if std::mem::replace(&mut stale_hits, stats.stale_hits) < stale_hits {
+                late.insert(load);
+            }
+        }
+        // The process stays until its last load has ended, as the others count on that.
+        eventually("the last load", async || runtime.health().refreshes == 0).await;
+        return parent.send(&());
+    }
+    let redis = Redis::start();
+    let mut children = four_children(&redis).await;
+    let began = std::time::Instant::now();
+    signal(&mut children);
+    for child in &mut children {
+        child.receive::<()>().await;
+    }
+    // The longest lead leaves a tenth of the shortest freshness between two loads.
+    let (loads, most) =
+        (redis.query::<u128>(("GET", "loads")), 1 + began.elapsed().as_millis() / 180);
+    assert!((21..=most).contains(&loads), "{loads} loads, where {most} fit");
 }

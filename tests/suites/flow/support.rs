@@ -175,3 +175,12 @@ pub async fn pass(millis: u64) {
 pub fn stats(runtime: &Runtime, function: &str) -> FunctionStats {
     runtime.stats().function(function).unwrap().clone()
 }
+
+/// How many processes wait for the lease on the only entry in Redis.
+pub fn waiting_processes(redis: &Redis) -> usize {
+    let count = "local key = redis.call('KEYS', 'cache:e/*')[1] \
+                 for _, field in ipairs(key and redis.call('HKEYS', key) or {}) do \
+                 if field:sub(1, 1) == 'w' then return redis.call('HSTRLEN', key, field) / 16 end \
+                 end return 0";
+    redis.query(("EVAL", count, 0))
+}

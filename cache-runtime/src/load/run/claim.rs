@@ -42,7 +42,8 @@ impl Run {
     /// Goes on from a look that found nothing good enough.
     pub(super) async fn claim(mut self, mut look: Look) -> Ran {
         let takeover_after = self.site.engine.config.refresh.takeover_after;
-        let give_up = self.site.now() + takeover_after.saturating_mul(2);
+        let patience = takeover_after.saturating_mul(2);
+        let mut give_up = self.site.now() + patience;
         let mut futile_wakes = 0;
         let mut permit = None;
         loop {
@@ -87,9 +88,18 @@ impl Run {
                     }
                 }
             }
+            let seen = look.known.map(|known| known.revision);
             look = self.look().await;
             if let Some(ran) = self.conclude_from(&look) {
                 return ran;
+            }
+            // A refresh can find a new value that is due already. Its wait was not futile then.
+            if look
+                .known
+                .as_ref()
+                .is_some_and(|it| Some(it.revision) != seen && self.site.is_servable(it))
+            {
+                (futile_wakes, give_up) = (0, self.site.now() + patience);
             }
         }
     }
