@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::convert::Infallible;
 use std::pin::pin;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -13,6 +13,7 @@ use crate::function::registry::{self, Named};
 use crate::key::Key;
 use crate::runtime::{Runtime, key_of};
 use crate::store::filter::{Bits, Build, Fingerprint, Geometry, Presence};
+use crate::warm::{Iterated, Streamed};
 
 /// A stream that is always ready must not keep other tasks from running.
 const KEYS_PER_YIELD: u64 = 4096;
@@ -28,9 +29,36 @@ pub enum FilterError<E> {
     Cache(#[from] Error),
 }
 
+/// A stream or an iterator of a filter's keys. `Form` tells which, and is inferred.
+#[diagnostic::on_unimplemented(message = "`build_filter` takes a stream or an iterator of keys")]
+pub trait FilterKeys<Form> {
+    #[doc(hidden)]
+    type Stream: Stream;
+
+    #[doc(hidden)]
+    fn into_keys(self) -> Self::Stream;
+}
+
+impl<I: IntoIterator> FilterKeys<Iterated> for I {
+    type Stream = stream::Iter<I::IntoIter>;
+
+    fn into_keys(self) -> Self::Stream {
+        stream::iter(self)
+    }
+}
+
+impl<S: Stream> FilterKeys<Streamed> for S {
+    type Stream = S;
+
+    fn into_keys(self) -> S {
+        self
+    }
+}
+
 impl Runtime {
     /// Builds or replaces the filter of a function with the `bloom` option, for the whole fleet,
-    /// and returns the number of keys. Each key is a tuple of its parts, or its one part.
+    /// and returns the number of keys. `keys` is a stream or an iterator. Each key is a tuple of its
+    /// parts, or its one part.
     ///
     /// The old filter answers until the new one is in place. Keys that `invalidate` or `set` add
     /// after this future is first polled are kept. So let the stream run its query itself: a list
@@ -40,17 +68,19 @@ impl Runtime {
     ///
     /// If the function is unknown or has no possible `bloom`, a key has the wrong number of parts,
     /// Redis fails, or the filter is dropped during the build.
-    pub async fn build_filter<K: Serialize>(
+    pub fn build_filter<Form, K: Serialize, S: Stream<Item = K> + Send>(
         &self,
         function: &str,
-        keys: impl Stream<Item = K>,
-    ) -> Result<u64, Error> {
-        // `Ok(7)` serializes, but not as the key 7, and so the filter would deny every row.
-        if type_name::<K>().trim_start_matches('&').starts_with("core::result::Result<") {
-            return Err(problem(function, "its keys are `Result`s; use `try_build_filter`"));
+        keys: impl FilterKeys<Form, Stream = S>,
+    ) -> impl Future<Output = Result<u64, Error>> + Send {
+        let build = self.try_build_filter(function, keys.into_keys().map(Ok::<K, Infallible>));
+        async move {
+            // `Ok(7)` serializes, but not as the key 7, and so the filter would deny every row.
+            if type_name::<K>().trim_start_matches('&').starts_with("core::result::Result<") {
+                return Err(problem(function, "its keys are `Result`s; use `try_build_filter`"));
+            }
+            build.await.map_err(|FilterError::Cache(error)| error)
         }
-        let built = self.try_build_filter(function, keys.map(Ok::<K, Infallible>)).await;
-        built.map_err(|FilterError::Cache(error)| error)
     }
 
     /// As [`build_filter`](Self::build_filter), from a stream that can fail, such as a query's.
@@ -58,20 +88,32 @@ impl Runtime {
     /// # Errors
     ///
     /// The stream's first error, or as [`build_filter`](Self::build_filter).
-    pub async fn try_build_filter<K: Serialize, E>(
+    // With `Send` declared, a caller that is spawned need not prove it for a stream whose closures
+    // borrow, which the compiler cannot do.
+    pub fn try_build_filter<K: Serialize, E: Send>(
         &self,
         function: &str,
-        keys: impl Stream<Item = Result<K, E>>,
+        keys: impl Stream<Item = Result<K, E>> + Send,
+    ) -> impl Future<Output = Result<u64, FilterError<E>>> + Send {
+        let encode =
+            |named| keys.map(move |parts| Ok(key_of(named, &parts.map_err(FilterError::Keys)?)?));
+        self.install_filter(function, encode)
+    }
+
+    async fn install_filter<E, S: Stream<Item = Result<Key, FilterError<E>>>>(
+        &self,
+        function: &str,
+        keys: impl FnOnce(&'static Named) -> S,
     ) -> Result<u64, FilterError<E>> {
         let (named, bloom) = filtered(function)?;
         let geometry = Geometry::fitting(bloom).map_err(|why| problem(&named.name, why))?;
-        let store = &self.engine.stores.filters.store;
+        let store = &self.engine().stores.filters.store;
         let ticket = store.begin(&named.name).await.map_err(Error::from)?;
 
         let (mut bits, mut count) = (Bits::new(geometry), 0);
-        let mut keys = pin!(keys);
-        while let Some(parts) = keys.next().await {
-            bits.add(Fingerprint::of(&key_of(named, &parts.map_err(FilterError::Keys)?)?));
+        let mut keys = pin!(keys(named));
+        while let Some(key) = keys.next().await {
+            bits.add(Fingerprint::of(&key?));
             count += 1;
             if count % KEYS_PER_YIELD == 0 {
                 tokio::task::yield_now().await;
@@ -101,7 +143,7 @@ impl Runtime {
     pub async fn has_filter(&self, function: &str) -> Result<bool, Error> {
         let (named, _) = filtered(function)?;
         let any_key = Fingerprint::of(&Key::from_words(&[]));
-        let presence = self.engine.stores.filters.store.check(&named.name, any_key).await?;
+        let presence = self.engine().stores.filters.store.check(&named.name, any_key).await?;
         Ok(presence != Presence::Unbuilt)
     }
 }

@@ -68,7 +68,7 @@ pub use config::{
     Config, FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RedisTarget, RefreshConfig,
 };
 pub use error::{Error, RedisFault};
-pub use filter::FilterError;
+pub use filter::{FilterError, FilterKeys};
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
 pub use hot::HotKey;

@@ -36,7 +36,7 @@ pub async fn init(config: Config) -> Result<Runtime, Error> {
 }
 
 /// The runtime that cached calls use here: that of the innermost [`Runtime::scope`] or
-/// [`Runtime::enter`], or else the process's.
+/// [`Runtime::enter`], or else the process's. A handle taken before [`init`] follows it.
 #[must_use]
 pub fn runtime() -> Runtime {
     Runtime { engine: context::engine() }
@@ -66,16 +66,20 @@ impl Runtime {
         Ok(Self { engine: Box::pin(Engine::connect(config)).await? })
     }
 
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        context::in_place_of(&self.engine)
+    }
+
     /// Runs `future`, and the loads that it starts, on this runtime. Tasks that it spawns itself
     /// need a scope of their own.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        Scope::on(self.engine.clone()).around(future)
+        Scope::on(self.engine().clone()).around(future)
     }
 
     /// Makes this runtime current for everything that runs on this thread. Drop nested guards in
     /// reverse order.
     pub fn enter(&self) -> EnterGuard {
-        EnterGuard { _entered: Scope::on(self.engine.clone()).enter(), _same_thread: PhantomData }
+        EnterGuard { _entered: Scope::on(self.engine().clone()).enter(), _same_thread: PhantomData }
     }
 
     /// Drops one key's value, as [`Entry::invalidate`](crate::Entry::invalidate) does.
@@ -122,26 +126,26 @@ impl Runtime {
         &self,
         change: Result<Change, Error>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let engine = self.engine.clone();
+        let engine = self.engine().clone();
         async move { engine.invalidate(change?).await }
     }
 
     /// The counters of every cached function.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.engine.stats()
+        self.engine().stats()
     }
 
     /// The state of Redis, the breakers and the queues.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.engine.health()
+        self.engine().health()
     }
 
     /// The keys over `hotspot.threshold`, hottest first: the fleet's in its last interval, and
     /// those that this process alone has taken over it since. Without Redis, only the latter.
     pub async fn hot_keys(&self) -> Vec<HotKey> {
-        match &self.engine.hotspot {
+        match &self.engine().hotspot {
             Some(hotspot) => hotspot.list().await,
             None => Vec::new(),
         }
@@ -151,7 +155,7 @@ impl Runtime {
     /// second, unless it is one of the `testing` module's.
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(&self) {
-        self.engine.publish_metrics();
+        self.engine().publish_metrics();
     }
 
     /// Makes a limit of `limit` calls in each `period`, for each key, over the fleet. Limiters with
@@ -170,8 +174,8 @@ impl Runtime {
             name,
             limit,
             period,
-            self.engine.stores.rates.clone(),
-            self.engine.caches.clock,
+            self.engine().stores.rates.clone(),
+            self.engine().caches.clock,
         )
     }
 
@@ -179,7 +183,7 @@ impl Runtime {
     ///
     /// Cached functions go on working afterwards, by running their bodies.
     pub async fn shutdown(&self) {
-        self.engine.shutdown().await;
+        self.engine().shutdown().await;
     }
 }
 
@@ -202,7 +206,7 @@ pub(crate) fn key_of(named: &registry::Named, parts: &impl Serialize) -> Result<
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Runtime").field("config", &self.engine.config).finish()
+        formatter.debug_struct("Runtime").field("config", &self.engine().config).finish()
     }
 }
 

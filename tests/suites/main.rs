@@ -6,6 +6,7 @@ mod flow;
 mod config;
 mod costs;
 mod data;
+mod global;
 mod guards;
 mod hot_keys;
 mod manual;

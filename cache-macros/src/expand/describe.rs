@@ -50,6 +50,11 @@ fn spec(model: &Model) -> TokenStream {
         options.secret.then(|| code!(exposure: __cache::Exposure::Secret)),
         options.origin.as_ref().map(|origin| code!(origin: #origin)),
         options.bloom.as_ref().map(|Bloom { items, error }| {
+            // A constant of any integer type will do, and a static can convert it only with `as`.
+            let items = match items {
+                Expr::Lit(_) => code!(#items),
+                _ => code!((#items) as u64),
+            };
             code!(bloom: __cache::Some(__cache::Bloom { items: #items, error: #error }))
         }),
         timing(options),
@@ -134,6 +139,8 @@ fn callback(option: &Ident, function: &Expr) -> TokenStream {
         code!(at option.span() => share_error: probe.share_error_by(#function))
     } else if option == "ttl_from" {
         code!(at option.span() => ttl_from: __cache::Some(|value| __cache::ttl_of(value, #function)))
+    } else if option == "weigh" {
+        code!(at option.span() => weigh: __cache::Some(|value| __cache::weight_of(value, #function)))
     } else {
         let field = field(option);
         code!(#field: __cache::Some(#function))

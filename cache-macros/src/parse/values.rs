@@ -138,7 +138,11 @@ impl Parse for Fallback {
         let expr: Expr = input.parse()?;
         match ungrouped(&expr) {
             Expr::Closure(closure) if closure.inputs.len() == 1 => {
-                Ok(Self { reason: closure.inputs[0].clone(), output: (*closure.body).clone() })
+                let output = match ungrouped(&closure.body) {
+                    Expr::Async(block) => parse_quote!(#block.await),
+                    body => body.clone(),
+                };
+                Ok(Self { reason: closure.inputs[0].clone(), output })
             }
             _ => Err(Error::new_spanned(
                 expr,

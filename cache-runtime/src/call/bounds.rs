@@ -87,6 +87,11 @@ pub fn ttl_of<V, P: Period>(value: &V, ttl_from: impl FnOnce(&V) -> P) -> Durati
     ttl_from(value).into_duration()
 }
 
+/// Applies the `weigh` option, whose result is of any integer type.
+pub fn weight_of<V, W: TryInto<usize>>(value: &V, weigh: impl FnOnce(&V) -> W) -> usize {
+    weigh(value).try_into().unwrap_or(usize::MAX)
+}
+
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no way to say that a key is absent",
     label = "this option answers `None`",

@@ -24,7 +24,7 @@ pub mod __private {
 
     pub use inventory::submit;
 
-    pub use super::bounds::{absent, duration, part, ttl_of};
+    pub use super::bounds::{absent, duration, part, ttl_of, weight_of};
     pub use super::entry::start;
     pub use super::owned::{copy, copy_some, keep};
     pub use super::probe::returning;

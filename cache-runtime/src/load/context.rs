@@ -73,6 +73,12 @@ pub(crate) fn initialize(engine: Arc<Engine>) -> Result<(), Error> {
     Ok(())
 }
 
+/// `engine`, unless it served before `init` and has been replaced.
+pub(crate) fn in_place_of(engine: &Arc<Engine>) -> &Arc<Engine> {
+    let is_early = || BEFORE_INIT.get().is_some_and(|before| Arc::ptr_eq(before, engine));
+    INITIALIZED.get().filter(|_| is_early()).unwrap_or(engine)
+}
+
 pub(crate) fn is_initialized() -> bool {
     INITIALIZED.get().is_some()
 }

@@ -36,7 +36,7 @@ impl Runtime {
         F: Future<Output = ()> + Send + 'static,
     {
         WarmingJobBuilder {
-            engine: self.engine.clone(),
+            engine: self.engine().clone(),
             work: Box::new(move || work().boxed()),
             at_start: false,
             period: None,

@@ -12,6 +12,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt};
 
+pub(crate) use self::items::{Iterated, Streamed};
 pub use self::items::{WarmItem, WarmItems};
 pub use self::job::{WarmingJob, WarmingJobBuilder};
 pub use self::report::{WarmFailure, WarmReport};

@@ -9,6 +9,7 @@ mod identity;
 mod methods;
 mod options;
 mod outputs;
+mod spellings;
 mod values;
 
 use std::cell::Cell;
