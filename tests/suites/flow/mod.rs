@@ -17,9 +17,11 @@ macro_rules! on {
 
 mod ageing;
 mod coalescing;
+mod combinations;
 mod failure;
 mod invalidation;
 mod leases;
+mod limits;
 mod local_tier;
 mod never_expire;
 mod processes;
@@ -27,3 +29,5 @@ mod races;
 mod stored_format;
 pub(crate) mod support;
 mod transactions;
+#[cfg(target_os = "linux")]
+mod wall_clocks;
