@@ -14,7 +14,6 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
 use tracing::field::Field;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -126,7 +125,6 @@ async fn work(setup: Setup, origin: Arc<Origin>, mut random: Rng, progress: Arc<
     let rhythm = Rhythm { seed: setup.seed, began: setup.began };
     let reads = setup.reads_per_second / THREADS / TICKS_PER_SECOND;
     let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut running = JoinSet::new();
     while !progress.stop.load(Relaxed) {
         ticks.tick().await;

@@ -12,12 +12,12 @@ use cache_runtime::{LocalConfig, RefreshConfig, Runtime, cached, transaction};
 use cache_tests::{Redis, eventually, finishes};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{interval, sleep};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 const KEYS_PER_SECOND: u32 = 200;
-const KEYS_AT_ONCE: usize = 16;
+const KEYS_AT_ONCE: usize = 200;
 const SAMPLES: u32 = 30;
 /// Tasks that are about to end when a sample is taken, and the reloads of pinned keys.
 const PASSING_TASKS: usize = 40;
@@ -136,7 +136,6 @@ async fn ever_new_keys_make_nothing_grow() {
     eventually("the cache's thread logs", async || KEEPER.get().is_some()).await;
 
     let mut ticks = interval(Duration::from_secs(1) / KEYS_PER_SECOND);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (began, mut keys, mut samples) = (Instant::now(), 0, Vec::new());
     for number in 1..=SAMPLES {
         let mut running = JoinSet::new();
