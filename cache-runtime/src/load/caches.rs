@@ -92,7 +92,10 @@ impl Caches {
 
     fn hear(self: &Arc<Self>, event: Event) {
         match event {
-            Event::Changed(change) => self.apply(&change),
+            // A message that comes late must not start a value's stale time anew.
+            Event::Changed(change) => {
+                self.apply_from(&change, self.clock.now().min(self.trusted_until()));
+            }
             Event::Wake { function, key } => {
                 self.of(&function).for_each(|cache| cache.flights.wake(&key));
             }
@@ -110,12 +113,15 @@ impl Caches {
 
     /// Applies an invalidation to this process, in time that does not grow with its copies.
     pub(super) fn apply(self: &Arc<Self>, change: &Change) {
+        self.apply_from(change, self.clock.now());
+    }
+
+    fn apply_from(self: &Arc<Self>, change: &Change, moment: Moment) {
         self.watches.hear(change);
         let floor = self.ticker.current();
         match change {
             Change::Key { function, key, effect } => {
-                let now = self.clock.now();
-                self.of(function).for_each(|cache| cache.invalidate(key, *effect, floor, now));
+                self.of(function).for_each(|cache| cache.invalidate(key, *effect, floor, moment));
             }
             Change::Tag(tag) => {
                 if self.tags.raise(tag, floor) {

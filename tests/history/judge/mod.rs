@@ -96,10 +96,14 @@ pub fn judge(
             Verdict::BeforeReplay => report.before_replay += 1,
             Verdict::CutOff => report.cut_off += 1,
             Verdict::Wrong(kind, why) => report.note(kind, || {
-                let strike = timeline.strikes.iter().rfind(|it| it.span.began <= call.span.ended);
+                let has_begun = |span: &Span| span.began <= call.span.ended;
+                let strike = timeline.strikes.iter().rfind(|it| has_begun(&it.span));
+                let outages = evidence.outages.get(&call.process).into_iter().flatten();
+                let outages: Vec<_> =
+                    outages.filter_map(|(_, all)| all.iter().rfind(|it| has_begun(it))).collect();
+                let name = call.item.subject().name;
                 format!(
-                    "{}: {call:?}\n      {why}\n      after {strike:?}",
-                    call.item.subject().name
+                    "{name}: {call:?}\n      {why}\n      after {strike:?}, outages {outages:?}"
                 )
             }),
         }

@@ -43,13 +43,18 @@ async fn pinned(db: &Db) -> Row {
     db.read().await
 }
 
+#[cached(strategy = "logical_expire", skip(db), ttl = "1h", max_stale = 2, entry = logical_entry)]
+async fn logical(db: &Db) -> Row {
+    db.read().await
+}
+
 /// One runtime on Redis, and one behind a proxy.
 struct Stage {
     proxy: Proxy,
     direct: Runtime,
     proxied: Runtime,
     db: Db,
-    _redis: Redis,
+    redis: Redis,
 }
 
 impl Stage {
@@ -59,7 +64,7 @@ impl Stage {
         let (direct, proxied) = (join(redis.config()).await, join(proxy.config()).await);
         // Opens the data connection, so that the proxy can tell it.
         proxied.scope(lasting_entry(&Db::new(), 0).peek()).await;
-        Self { proxy, direct, proxied, db: Db::new(), _redis: redis }
+        Self { proxy, direct, proxied, db: Db::new(), redis }
     }
 
     async fn until_holding(&self) {
@@ -152,6 +157,32 @@ async fn an_unchecked_value_stands_in_only_for_those_who_came_in_time() {
     let late = start_call!(proxied, forgiving(db));
     db.release(2);
     assert_eq!([first.await.unwrap(), late.await.unwrap()], [Ok(Some(1)), Err(Fault(3))]);
+}
+
+#[tokio::test]
+async fn a_late_expire_does_not_start_the_stale_time_anew() {
+    let Stage { proxy, direct, proxied, db, .. } = &Stage::new().await;
+    proxied.scope(logical(db)).await.unwrap();
+    proxy.hold_replies(Traffic::Subscriptions);
+    db.write(2);
+    direct.scope(logical_entry(db).expire()).await.unwrap();
+    sleep(PAST_TRUST + Duration::from_secs(2)).await;
+    proxy.heal();
+    // By then a new ping has made the process trust its copies again.
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(proxied.scope(logical(db)).await, Ok(Some(2)));
+}
+
+#[tokio::test]
+async fn a_pending_replay_excuses_no_copy_from_before_a_gap() {
+    let Stage { proxy, proxied, db, redis, .. } = &Stage::new().await;
+    redis.run(&["ACL", "SETUSER", "default", "-del"]);
+    proxied.scope(lasting_entry(db, 1).invalidate()).await.unwrap_err();
+    assert_eq!(proxied.scope(lasting(db, 1)).await, Ok(Some(1)));
+    db.write(2);
+    proxy.close(Traffic::Subscriptions);
+    eventually("it is loaded again", async || proxied.scope(lasting(db, 1)).await == Ok(Some(2)))
+        .await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use super::{Ran, Run};
 use crate::clock::Moment;
+use crate::error::RedisFault;
 use crate::function::Tier;
 use crate::function::policy::Class;
 use crate::load::cache::{Found, Outcome};
@@ -47,11 +48,15 @@ impl Run {
         let site = &*self.site;
         let (asked, mut lane) = (site.now(), Lane::Main);
         let stored = loop {
-            let Ok(Read { envelope, view }) = store.read(&site.address, lane).await else {
-                // An invalidation may have come while the store kept us waiting.
-                look.view = None;
-                look.known = site.copy();
-                return;
+            let Read { envelope, view } = match store.read(&site.address, lane).await {
+                Ok(read) => read,
+                Err(fault) => {
+                    // Owing the store a replay is no outage, and excuses no unchecked copy.
+                    let will_do = |copy: &Known| fault != RedisFault::Behind || site.trusts(copy);
+                    // An invalidation may have come while the store kept us waiting.
+                    (look.view, look.known) = (None, site.copy().filter(will_do));
+                    return;
+                }
             };
             look.view = Some(view);
             let Some(envelope) = envelope else { break None };
