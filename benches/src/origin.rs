@@ -78,9 +78,9 @@ pub fn loads() -> u64 {
 }
 
 /// Runs a trial, and checks that it timed the path that it claims to.
-pub fn expect_loads<T>(expected: u64, trial: impl FnOnce() -> T) -> T {
+pub fn expect_loads<T>(of: &str, expected: u64, trial: impl FnOnce() -> T) -> T {
     let before = loads();
     let result = trial();
-    assert_eq!(loads() - before, expected, "loads during a trial");
+    assert_eq!(loads() - before, expected, "loads during a trial of {of}");
     result
 }

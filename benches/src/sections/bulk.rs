@@ -7,7 +7,6 @@ use futures_util::stream;
 use redis::Script;
 use redis::aio::MultiplexedConnection;
 
-use super::local::timing::{Entrant, Traffic};
 use crate::bare;
 use crate::contender::{LONG_TTL, mutex_entry};
 use crate::measure::{medians, millis, rate, timed};
@@ -83,8 +82,7 @@ pub fn filter() {
     let mebibytes = stored_bytes(redis) / f64::from(1 << 20);
     let refusals = tokio.block_on(rate(256, 0..FILTER_KEYS, |number| filtered(2 * number + 1)));
     let passed = origin::loads();
-    let again = [1];
-    let again = Entrant::new(tokio.handle(), &again, async |&id| filtered(id).await);
+    let alone = tokio.block_on(rate(1, 0..2_000, |number| filtered(2 * number + 1)));
 
     let table = Table::begin("A filter of 1,000,000 keys at 0.0001.", &["", "figure", "target"]);
     let row = |label, figure, target: &str| table.row(label, [figure, target.into()]);
@@ -96,8 +94,8 @@ pub fn filter() {
         judged(passed.to_string(), passed <= 150),
         "at most 150",
     );
-    row("thousands of new absent keys a second, 256 tasks", figure(refusals / 1e3), "-");
-    row("ns for the same absent key again", figure(Traffic::hot_key(1).time(&[again])[0]), "-");
+    row("thousands of absent keys a second, 256 tasks", figure(refusals / 1e3), "-");
+    row("the same, 1 task", figure(alone / 1e3), "-");
 }
 
 fn stored_bytes(redis: &Redis) -> f64 {

@@ -213,7 +213,9 @@ impl<'a> Course<'a> {
                 }
             }
         };
-        let rate = origin::expect_loads(loads, || self.tokio.block_on(rate(tasks, ids, call)));
+        let rate = origin::expect_loads(kind.name(), loads, || {
+            self.tokio.block_on(rate(tasks, ids, call))
+        });
         self.tokio.block_on(cache.shutdown());
         rate
     }

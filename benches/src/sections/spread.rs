@@ -1,18 +1,18 @@
 //! How long an invalidation takes to reach another process.
 
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use cache_tests::Parent;
-use futures_util::poll;
+use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::bare;
 use crate::contender::{Contender, Kind, Setup};
 use crate::measure::{interleave, per_mille};
 use crate::member::{Fleet, Role};
+use crate::origin;
 use crate::stage::{self, Stage};
 use crate::table::{Table, at_most, blank, figure};
 
@@ -63,7 +63,7 @@ pub fn run() {
     }
 }
 
-/// The other process. It calls without a pause, and notes when a call first has to wait.
+/// The other process. It calls without a pause, and notes when the first call that loads began.
 pub async fn watch(mut parent: Parent, setup: &Setup) {
     static PUBLISHED: AtomicBool = AtomicBool::new(false);
     stage::init(setup.config()).await;
@@ -78,7 +78,7 @@ pub async fn watch(mut parent: Parent, setup: &Setup) {
         let mut subscription = client.get_async_pubsub().await.expect("Redis is up");
         subscription.subscribe(CHANNEL).await.expect("Redis is up");
         let note = async |_| PUBLISHED.store(true, Ordering::Relaxed);
-        futures_util::StreamExt::for_each(subscription.on_message(), note).await;
+        subscription.on_message().for_each(note).await;
     });
     // `multi-tier-cache` does not say when it has subscribed.
     tokio::time::sleep(Duration::from_millis(200)).await;
@@ -90,6 +90,7 @@ pub async fn watch(mut parent: Parent, setup: &Setup) {
         if let Some(contender) = contender {
             contender.get(id).await;
         }
+        let loads = origin::loads();
         parent.send(&());
         let noticed = loop {
             let looked = SystemTime::now();
@@ -100,9 +101,8 @@ pub async fn watch(mut parent: Parent, setup: &Setup) {
                 thread::yield_now();
                 continue;
             };
-            let mut call = pin!(tokio::task::unconstrained(contender.get(id)));
-            if poll!(&mut call).is_pending() {
-                call.await;
+            contender.get(id).await;
+            if origin::loads() > loads {
                 break looked;
             }
             thread::yield_now();

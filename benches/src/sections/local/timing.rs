@@ -62,7 +62,9 @@ impl Traffic {
 
     /// For each entrant, the nanoseconds that a call takes its thread.
     pub fn time(&self, entrants: &[Entrant<'_>]) -> Vec<f64> {
-        origin::expect_loads(0, || medians(ROUNDS, entrants, |entrant| self.trial(entrant)))
+        origin::expect_loads("local hits", 0, || {
+            medians(ROUNDS, entrants, |entrant| self.trial(entrant))
+        })
     }
 
     fn trial(&self, entrant: &Entrant<'_>) -> f64 {
