@@ -181,7 +181,8 @@ impl Runtime {
 
     /// Sends the invalidations that are pending, stops background work and frees leases.
     ///
-    /// Cached functions go on working afterwards, by running their bodies.
+    /// Cached functions go on working afterwards, by running their bodies. An invalidation no
+    /// longer reaches Redis: it returns an error and is not sent again.
     pub async fn shutdown(&self) {
         self.engine().shutdown().await;
     }

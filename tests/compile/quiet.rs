@@ -44,6 +44,14 @@ pub async fn nothing() {
 #[cached(crate = renamed)]
 pub async fn short(id: u32) -> u32 { query(id).await }
 
+const ITEMS: usize = 100;
+
+/// Options that are converted.
+#[cached(crate = renamed, bloom(items = ITEMS), weigh = |_| 8_u32, fallback = |_| async { query(None).await })]
+pub async fn converted(id: u32) -> Option<u32> {
+    query(Some(id)).await
+}
+
 /// A body that never ends.
 #[cached(crate = renamed, entry = diverging_entry)]
 pub async fn diverging(id: u32) -> u32 {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use cache_runtime::{Runtime, cached};
-use cache_tests::{Redis, eventually, finishes};
+use cache_tests::{Proxy, Redis, Traffic, eventually, finishes};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
@@ -105,4 +105,22 @@ async fn a_stampede_costs_a_few_commands_for_each_process_however_many_callers_w
     // A read is two commands and a claim one. Then one process stores and the others read again.
     commands.extend(monitor.commands());
     assert_eq!(commands.len(), 5 * PROCESSES, "{commands:?}");
+}
+
+#[tokio::test]
+async fn concurrent_invalidations_are_sent_without_waiting_for_each_other() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(&redis);
+    let runtime = Runtime::new(proxy.config()).await.unwrap();
+    runtime.scope(join_all((0..=100).map(plain))).await;
+    runtime.scope(plain_entry(0).invalidate()).await.unwrap();
+    let entries = || redis.keys().iter().filter(|key| key.starts_with("cache:e/")).count();
+    assert_eq!(entries(), 100);
+
+    proxy.hold_replies(Traffic::Data);
+    let sent =
+        tokio::spawn(runtime.scope(join_all((1..=100).map(|id| plain_entry(id).invalidate()))));
+    eventually("all to arrive before any reply", async || entries() == 0).await;
+    proxy.heal();
+    assert!(sent.await.unwrap().iter().all(Result::is_ok));
 }

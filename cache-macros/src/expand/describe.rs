@@ -51,10 +51,8 @@ fn spec(model: &Model) -> TokenStream {
         options.origin.as_ref().map(|origin| code!(origin: #origin)),
         options.bloom.as_ref().map(|Bloom { items, error }| {
             // A constant of any integer type will do, and a static can convert it only with `as`.
-            let items = match items {
-                Expr::Lit(_) => code!(#items),
-                _ => code!((#items) as u64),
-            };
+            let items =
+                if let Expr::Lit(_) = items { code!(#items) } else { code!((#items) as u64) };
             code!(bloom: __cache::Some(__cache::Bloom { items: #items, error: #error }))
         }),
         timing(options),

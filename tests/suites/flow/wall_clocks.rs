@@ -80,8 +80,8 @@ async fn a_value_has_one_age_and_one_expiry_on_every_host() {
     let _entered = runtime.enter();
 
     // Stored by one and read by the others, ten minutes' freshness holds in both directions.
-    for writer in 0..2 {
-        assert_eq!(children[writer].ask::<Option<u64>>(&Ask::Lasting(writer)).await, Some(9));
+    for (writer, child) in children.iter_mut().enumerate() {
+        assert_eq!(child.ask::<Option<u64>>(&Ask::Lasting(writer)).await, Some(9));
         assert_eq!(lasting(&db, writer).await, Ok(Some(9)));
     }
     lasting(&db, 2).await.unwrap();

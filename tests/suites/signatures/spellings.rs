@@ -6,6 +6,19 @@ use futures_util::stream;
 use super::{isolate, load, loads};
 
 #[tokio::test]
+async fn the_macros_own_path_works_and_an_entry_is_as_visible_as_its_function() {
+    mod inner {
+        #[cache_macros::cached(entry = one_entry)]
+        pub(super) async fn one() -> u32 {
+            1
+        }
+    }
+    let _cache = isolate();
+    inner::one_entry().set(2).await.unwrap();
+    assert_eq!(inner::one().await, 2);
+}
+
+#[tokio::test]
 async fn weigh_gives_any_integer_type() {
     #[cached(weigh = |text| text.len() as u64)]
     async fn wide() -> String {
