@@ -5,12 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use thread_local::ThreadLocal;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::flight::Flights;
-use super::hot::Sampler;
 use super::pins::Pins;
+use super::tally::{Hit, Tallies};
 use super::{Answer, SharedError};
 use crate::clock::Moment;
 use crate::function::policy::{Class, Policy};
@@ -20,7 +19,7 @@ use crate::guard::Rejected;
 use crate::hot::LoadTime;
 use crate::key::Key;
 use crate::local::{Copies, Floor, Tick};
-use crate::stats::{Counter, Counters, FunctionStats};
+use crate::stats::{Counters, FunctionStats};
 use crate::store::{Effect, LONGEST_EXPIRY, Variant};
 
 /// A function's instantiations, which share a policy, counters and invalidations.
@@ -30,31 +29,20 @@ pub(crate) struct Family {
     pub(crate) policy: Policy,
     pub(crate) counters: Counters,
     pub(super) load_time: LoadTime,
-    pub(super) tallies: ThreadLocal<Tally>,
     /// Raised by `clear`.
     pub(super) floor: Floor,
     first: OnceLock<Arc<Cache>>,
 }
 
-/// One thread's local hits, and its sample of all calls.
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct Tally {
-    pub(super) fresh: Counter,
-    pub(super) stale: Counter,
-    pub(super) sampler: Sampler,
-}
-
 impl Family {
     pub(super) fn new(named: &Named, policy: Policy) -> Self {
-        let (counters, load_time, tallies, floor, first) = Default::default();
+        let (counters, load_time, floor, first) = Default::default();
         Self {
             function: named.function,
             name: named.name.clone(),
             policy,
             counters,
             load_time,
-            tallies,
             floor,
             first,
         }
@@ -88,12 +76,10 @@ impl Family {
 
     pub(crate) fn stats(&self) -> FunctionStats {
         let mut stats = self.counters.snapshot(&self.name);
-        for tally in &self.tallies {
-            stats.local_hits += tally.fresh.get();
-            stats.stale_hits += tally.stale.get();
-        }
         for cache in self.caches() {
             let (entries, bytes) = cache.copies.size();
+            stats.local_hits += cache.tallies.hits(Hit::Fresh);
+            stats.stale_hits += cache.tallies.hits(Hit::Stale);
             stats.entries += entries;
             stats.bytes += bytes;
             stats.pinned += cache.pins.len();
@@ -106,6 +92,7 @@ impl Family {
 pub(super) struct Cache {
     instance: TypeId,
     pub(super) copies: Copies,
+    pub(super) tallies: Tallies,
     pub(super) hooks: Hooks,
     pub(super) variant: Arc<Variant>,
     pub(super) flights: Flights<Outcome>,
@@ -179,6 +166,7 @@ impl Cache {
         Self {
             instance,
             copies: Copies::new(max_entries, policy.max_bytes),
+            tallies: Tallies::new(),
             hooks,
             variant: Arc::new(variant),
             flights: Flights::new(),

@@ -65,6 +65,7 @@ impl Call {
                 return Box::pin(Lease::uncached(self.site)).await;
             }
             let site = self.site;
+            site.count_call();
             site.read_ahead();
             if let Some(known) = site.trusted_copy().filter(|known| site.is_servable(known)) {
                 site.cache.copies.visit(site.key(), LocalCopy::touch);

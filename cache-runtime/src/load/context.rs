@@ -1,6 +1,6 @@
 //! Which runtime a call belongs to, and whether it is inside a transaction.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ static BEFORE_INIT: OnceCell<Arc<Engine>> = OnceCell::new();
 
 thread_local! {
     static SCOPE: RefCell<Scope> = const { RefCell::new(Scope { engine: None, transaction: None }) };
+    /// The guards that are alive. Without a destructor, it is cheaper for a hit to read.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
 /// What a future or a thread has in place of the process's defaults.
@@ -35,6 +37,7 @@ impl Scope {
 
     /// Applies to this thread until the guard is dropped. What is `None` stays as it was.
     pub(crate) fn enter(self) -> Entered {
+        DEPTH.set(DEPTH.get() + 1);
         Entered(SCOPE.with_borrow_mut(|scope| {
             let inner = Self {
                 engine: self.engine.or_else(|| scope.engine.clone()),
@@ -60,6 +63,7 @@ pub(crate) struct Entered(Scope);
 
 impl Drop for Entered {
     fn drop(&mut self) {
+        DEPTH.set(DEPTH.get() - 1);
         _ = SCOPE.try_with(|scope| std::mem::swap(&mut *scope.borrow_mut(), &mut self.0));
     }
 }
@@ -103,13 +107,19 @@ fn global() -> Option<&'static Arc<Engine>> {
     INITIALIZED.get().or_else(|| BEFORE_INIT.get())
 }
 
-/// Looks for a hit on the current engine. There is none inside a transaction.
+/// The process's engine, unless a scope or a transaction applies.
 #[inline]
-pub(super) fn with_engine<T>(look: impl FnOnce(&Engine) -> Option<T>) -> Option<T> {
-    let hit = SCOPE.try_with(|scope| {
+pub(super) fn unscoped_engine() -> Option<&'static Engine> {
+    if DEPTH.get() == 0 { global().map(|engine| &**engine) } else { None }
+}
+
+/// Looks for a hit on the current engine. There is none inside a transaction.
+pub(super) fn with_scoped_engine(look: impl FnOnce(&Engine)) {
+    _ = SCOPE.try_with(|scope| {
         let scope = scope.borrow();
-        let engine = scope.engine.as_ref().or_else(|| global())?;
-        scope.transaction.is_none().then(|| look(engine))?
+        let engine = scope.engine.as_ref().or_else(|| global());
+        if let (Some(engine), None) = (engine, &scope.transaction) {
+            look(engine);
+        }
     });
-    hit.ok()?
 }

@@ -4,8 +4,9 @@ use std::any::TypeId;
 
 use serde::Serialize;
 
-use super::context;
-use crate::function::{AnyValue, Function, Strategy};
+use super::tally::{Called, Hit};
+use super::{Engine, context};
+use crate::function::{Function, Strategy, Value};
 use crate::key::KeyBuffer;
 
 impl Function {
@@ -19,35 +20,40 @@ impl Function {
         let mut buffer = KeyBuffer::new();
         let key = buffer.encode(parts, self.spec.exposure).ok()?;
         let mut found = None;
-        self.lend(&instance, key, &mut |value| found = value.downcast_ref::<V>().cloned());
+        let take = &mut |value: &Value| found = value.downcast_ref::<V>().cloned();
+        match context::unscoped_engine() {
+            Some(engine) => self.lend(engine, &instance, key, take),
+            None => self.lend_in_scope(&instance, key, take),
+        }
         found
     }
 
+    #[inline(never)]
+    fn lend_in_scope(&self, instance: &TypeId, key: &[u64], take: &mut dyn FnMut(&Value)) {
+        context::with_scoped_engine(|engine| self.lend(engine, instance, key, take));
+    }
+
     /// The part that depends on no type, and so is compiled once for all functions.
-    fn lend(&self, instance: &TypeId, key: &[u64], take: &mut dyn FnMut(&AnyValue)) {
-        context::with_engine(|engine| {
-            let (caches, index) = (&*engine.caches, self.index());
-            let family = caches.families.get(index)?;
-            let tally = family.tallies.get_or_default();
-            tally.sampler.count(engine, index, key);
+    #[inline(never)]
+    fn lend(&self, engine: &Engine, instance: &TypeId, key: &[u64], take: &mut dyn FnMut(&Value)) {
+        let (caches, function) = (&*engine.caches, self.index());
+        let Some(family) = caches.families.get(function) else { return };
+        let Some(cache) = family.find(*instance) else { return };
+        cache.copies.with(key, |copy, thread| {
+            let as_of = copy.known.as_of;
+            if as_of < family.floor.get() || as_of < caches.gap.get() || copy.marks.outdate(as_of) {
+                return;
+            }
             let now = caches.clock.now();
-            family.find(*instance)?.copies.with(key, |copy| {
-                let as_of = copy.known.as_of;
-                let is_quiet = now < copy.quiet_until() && now < caches.trusted_until();
-                let is_outdated = as_of < family.floor.get()
-                    || as_of < caches.gap.get()
-                    || copy.marks.outdate(as_of);
-                if !is_quiet || is_outdated {
-                    return;
-                }
-                copy.touch();
-                if now < copy.known.fresh_until || self.spec.strategy == Strategy::NeverExpire {
-                    tally.fresh.raise_alone();
-                } else {
-                    tally.stale.raise_alone();
-                }
-                take(&*copy.known.value);
-            })
+            if now >= copy.quiet_until() || now >= caches.trusted_until() {
+                return;
+            }
+            copy.touch();
+            let is_fresh =
+                now < copy.known.fresh_until || self.spec.strategy == Strategy::NeverExpire;
+            let hit = if is_fresh { Hit::Fresh } else { Hit::Stale };
+            cache.tallies.count_hit(thread, hit, Called { engine, function, key });
+            take(&copy.known.value);
         });
     }
 }

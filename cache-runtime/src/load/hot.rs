@@ -1,49 +1,21 @@
 //! What the flow does for hot keys: it counts calls, reloads early, and reads ahead at start-up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::runtime::Handle;
 
-use super::Engine;
 use super::caches::Caches;
 use super::run::Run;
 use super::site::Site;
+use super::tally::Called;
 use crate::clock::Moment;
 use crate::function::{Strategy, Tier};
 use crate::key::Key;
 use crate::local::Known;
 use crate::store::Address;
-
-/// Picks which of one thread's calls to one function the detector sees.
-#[derive(Default)]
-pub(super) struct Sampler {
-    /// Calls to pass over before the next sample.
-    left: AtomicU32,
-    /// What `left` started at.
-    passed_over: AtomicU32,
-}
-
-impl Sampler {
-    #[inline]
-    pub(super) fn count(&self, engine: &Engine, function: usize, key: &[u64]) {
-        match self.left.load(Relaxed).checked_sub(1) {
-            Some(left) => self.left.store(left, Relaxed),
-            None => self.sample(engine, function, key),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn sample(&self, engine: &Engine, function: usize, key: &[u64]) {
-        let calls = self.passed_over.load(Relaxed) + 1;
-        let gap = engine.hotspot.as_ref().map_or(u32::MAX, |it| it.sample(function, key, calls));
-        self.passed_over.store(gap - 1, Relaxed);
-        self.left.store(gap - 1, Relaxed);
-    }
-}
 
 impl Caches {
     /// Has the next call of a key that has turned hot work out again when to reload it.
@@ -58,6 +30,12 @@ impl Caches {
 }
 
 impl Site {
+    /// Lets the detector see a call that was not a local hit.
+    pub(super) fn count_call(&self) {
+        let call = Called { engine: &self.engine, function: self.index, key: self.key().words() };
+        self.cache.tallies.count_call(self.cache.copies.thread(), call);
+    }
+
     /// How long before the end of its freshness the value is reloaded.
     pub(super) fn lead(&self, known: &Known) -> Duration {
         let is_hot =

@@ -22,6 +22,7 @@ mod renewal;
 mod report;
 mod run;
 mod site;
+mod tally;
 mod warm;
 mod watch;
 

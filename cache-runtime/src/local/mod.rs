@@ -109,10 +109,19 @@ impl Copies {
         Self { map, seed: Seed::random(), max_entries, max_bytes, ledger: Mutex::default() }
     }
 
-    /// As [`Self::visit`]. It takes no lock, allocates nothing and writes to no shared memory.
+    /// As [`Self::visit`], also giving [`Self::thread`]. It takes no lock, allocates nothing and
+    /// writes to no shared memory.
     #[inline]
-    pub(crate) fn with<T>(&self, key: &[u64], look: impl FnOnce(&LocalCopy) -> T) -> Option<T> {
-        self.map.get(&self.seek(key), &self.map.guard()).map(look)
+    pub(crate) fn with(&self, key: &[u64], look: impl FnOnce(&LocalCopy, usize)) {
+        let guard = self.map.guard();
+        if let Some(copy) = self.map.get(&self.seek(key), &guard) {
+            look(copy, guard.thread_id());
+        }
+    }
+
+    /// A small number that no other living thread has.
+    pub(crate) fn thread(&self) -> usize {
+        self.map.guard().thread_id()
     }
 
     /// Looks at a key's copy, if there is one.
