@@ -6,11 +6,11 @@ use cache_tests::eventually;
 use super::support::{Db, Fault, Mood, Row, World};
 
 macro_rules! combination {
-    ($module:ident, $strategy:literal, $tier:literal, $($time:tt)*) => {
+    ($module:ident, $strategy:literal, $tier:literal, [$($store:ident),+], $($time:tt)*) => {
         mod $module {
             use super::*;
 
-            on!(alone, memory, redis: [every_operation_shows_in_both_runtimes]);
+            on!($($store),+: [every_operation_shows_in_both_runtimes]);
 
             const NAME: &str = concat!("combined.", stringify!($module));
 
@@ -86,6 +86,9 @@ macro_rules! combination {
                     eventually("the reload", is_new).await;
                 }
 
+                // A pinned key may have been expired again after its reload.
+                entry().set(Ok(Some(8))).await.unwrap();
+                both_get(Some(8)).await;
                 db.set(Mood::Failing);
                 entry().refresh().await.unwrap_err();
                 both_get(Some(8)).await;
@@ -100,12 +103,20 @@ macro_rules! combination {
     };
 }
 
-combination!(mutex_both, "mutex", "both", ttl = 600, stale_if_error = 600);
-combination!(mutex_redis, "mutex", "redis", ttl = "forever");
-combination!(mutex_local, "mutex", "local", ttl = 600, max_stale = 600);
-combination!(logical_both, "logical_expire", "both", ttl = "forever", max_stale = "forever");
-combination!(logical_redis, "logical_expire", "redis", ttl = 600);
-combination!(logical_local, "logical_expire", "local", ttl_from = |_| 600);
-combination!(pinned_both, "never_expire", "both", refresh_every = "1h");
-combination!(pinned_redis, "never_expire", "redis", refresh_every = "1h");
-combination!(pinned_local, "never_expire", "local", refresh_every = "forever");
+// On Redis, a stall of two seconds rightly drops a "local" value, so what is kept cannot be asserted.
+combination!(mutex_both, "mutex", "both", [alone, memory, redis], ttl = 600, stale_if_error = 600);
+combination!(mutex_redis, "mutex", "redis", [alone, memory, redis], ttl = "forever");
+combination!(mutex_local, "mutex", "local", [alone, memory], ttl = 600, max_stale = 600);
+combination!(
+    logical_both,
+    "logical_expire",
+    "both",
+    [alone, memory, redis],
+    ttl = "forever",
+    max_stale = "forever"
+);
+combination!(logical_redis, "logical_expire", "redis", [alone, memory, redis], ttl = 600);
+combination!(logical_local, "logical_expire", "local", [alone, memory], ttl_from = |_| 600);
+combination!(pinned_both, "never_expire", "both", [alone, memory, redis], refresh_every = "1h");
+combination!(pinned_redis, "never_expire", "redis", [alone, memory, redis], refresh_every = "1h");
+combination!(pinned_local, "never_expire", "local", [alone, memory], refresh_every = "forever");
