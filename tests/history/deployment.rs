@@ -146,11 +146,15 @@ impl Deployment {
             Self::Proxied { .. } => {}
             Self::Sentinel(Sentinels { sentinels, .. }) => {
                 let set = ("SENTINEL", "SET", "cache", "down-after-milliseconds", millis);
-                sentinels.iter().for_each(|sentinel| sentinel.query(set));
+                for sentinel in sentinels {
+                    sentinel.query::<()>(set);
+                }
             }
             Self::Cluster(Cluster { nodes }) => {
                 let set = ("CONFIG", "SET", "cluster-node-timeout", millis);
-                nodes.iter().for_each(|node| node.query(set));
+                for node in nodes {
+                    node.query::<()>(set);
+                }
             }
         }
     }

@@ -35,9 +35,9 @@ const GENTLE: Pace = Pace {
     longest_pause: Duration::from_millis(500),
 };
 const BRISK: Pace = Pace {
-    reads_per_second: 3_000,
+    reads_per_second: 4_000,
     redis_timeout: Duration::from_millis(250),
-    longest_pause: Duration::from_secs(5),
+    longest_pause: Duration::from_secs(4),
 };
 
 fn seed() -> u64 {

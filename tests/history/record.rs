@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::origin::{Broken, LoadId, Revision, Row};
 use crate::subjects::Item;
 
+/// A step that needs no origin and takes longer than this has met a stall.
+const STALL: Duration = Duration::from_millis(30);
 const FACTS: &str = "facts";
 const CALLS: &str = "calls";
 
@@ -143,6 +145,8 @@ pub enum Fact {
     Changed(Change),
     /// A caller left before its answer, perhaps with the lease.
     Abandoned(Item, Span),
+    /// A thread or a server did not get to run.
+    Stalled(Span),
     /// The process had no invalidation pending.
     Drained(Process, Time),
     /// The process logged that a Redis is unavailable.
@@ -169,6 +173,13 @@ impl Recorder {
     pub fn fact(&self, fact: &Fact) {
         let bytes = rmp_serde::to_vec(fact).unwrap();
         self.facts.lock().unwrap().write_all(&bytes).unwrap();
+    }
+
+    /// Notes a stall if something that was due at `due` has only now happened.
+    pub fn if_stalled(&self, due: Time) {
+        if Time::now().since(due) > STALL {
+            self.fact(&Fact::Stalled(Span::until_now(due)));
+        }
     }
 
     pub fn call(&self, call: &Call) {

@@ -77,6 +77,7 @@ const fn lifetime(ttl: u64, max_stale: u64, stale_if_error: u64) -> Lifetime {
 /// Longer than any run, so that no expiry hides a lost invalidation.
 const HOUR: u64 = 3_600_000;
 
+type Found = Option<Peeked<Option<Row>>>;
 type Sent = BoxFuture<'static, Result<(), Error>>;
 
 pub struct Subject {
@@ -87,7 +88,7 @@ pub struct Subject {
     is_tagged: bool,
     call: fn(Handle) -> BoxFuture<'static, Answer>,
     refresh: fn(Handle) -> BoxFuture<'static, Answer>,
-    peek: fn(Handle) -> BoxFuture<'static, Option<Peeked<Option<Row>>>>,
+    peek: fn(Handle) -> BoxFuture<'static, Found>,
     invalidate: fn(Handle) -> Sent,
     expire: fn(Handle) -> Sent,
     set: fn(Handle, Answer) -> Sent,
@@ -108,7 +109,7 @@ impl Handle {
         (self.item.subject().refresh)(self).await
     }
 
-    pub async fn peek(self) -> Option<Peeked<Option<Row>>> {
+    pub async fn peek(self) -> Found {
         (self.item.subject().peek)(self).await
     }
 

@@ -127,7 +127,8 @@ async fn work(setup: Setup, origin: Arc<Origin>, mut random: Rng, progress: Arc<
     let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND);
     let mut running = JoinSet::new();
     while !progress.stop.load(Relaxed) {
-        ticks.tick().await;
+        let late = ticks.tick().await.elapsed();
+        origin.recorder.if_stalled(Time::now() - late);
         while running.try_join_next().is_some() {}
         if running.len() >= MOST_IN_FLIGHT {
             continue;

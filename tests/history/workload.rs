@@ -105,6 +105,7 @@ impl Operation {
                 if let Some(found) = item.entry(origin).peek().await {
                     step.answered(item, Ok(found.value), !found.stale);
                 }
+                origin.recorder.if_stalled(step.began);
             }
             _ => {
                 // Straight after a write is when its own process must not get the old value.

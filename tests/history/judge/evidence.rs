@@ -15,6 +15,7 @@ pub struct Evidence<'a> {
     pub items: HashMap<Item, Dossier>,
     /// The outages that each process logged, by server.
     pub outages: HashMap<Process, HashMap<String, Vec<Span>>>,
+    pub stalls: Vec<Span>,
 }
 
 /// All that concerns one item.
@@ -35,8 +36,8 @@ impl<'a> Evidence<'a> {
         report: &mut Report,
     ) -> Self {
         let items = Item::all().map(|item| (item, Dossier::default())).collect();
-        let (loads, outages) = Default::default();
-        let mut evidence = Self { timeline, loads, items, outages };
+        let (loads, outages, stalls) = Default::default();
+        let mut evidence = Self { timeline, loads, items, outages, stalls };
         let (mut changes, mut drains) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for fact in facts {
             match fact {
@@ -51,6 +52,7 @@ impl<'a> Evidence<'a> {
                 }
                 Fact::Changed(change) => changes.push(change),
                 Fact::Abandoned(item, span) => evidence.dossier(item).abandoned.push(span),
+                Fact::Stalled(span) => evidence.stalls.push(span),
                 Fact::Drained(process, at) => drains.entry(process).or_default().push(at),
                 Fact::Lost(process, server, at) => {
                     // The silence began before it was noticed.

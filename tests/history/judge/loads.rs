@@ -7,15 +7,15 @@ use super::evidence::{Dossier, Evidence};
 use crate::record::{Finds, Load, Span, Time};
 use crate::subjects::Tier;
 
-/// A stalled machine can cost a lease or a reply, and leaves no trace of that in the history. So
-/// one load in this many may be needless, and a few more in a short run.
+/// The workers only sample for stalls, and one that they miss can cost a reply or date a value
+/// early. So one load in this many may be needless, and a few more in a short run.
 const LOADS_PER_NEEDLESS: u64 = 100;
 const FEW: u64 = 3;
 
 #[derive(Default)]
 pub struct Count {
     pub all: u64,
-    /// Those that followed a good load of their key, with no fault, invalidation, failure or
+    /// Those that followed a good load of their key, with no fault, stall, invalidation, failure or
     /// cancellation since a while before that.
     pub in_peace: u64,
     /// Those of them that began while that load ran, or in the first half of its `ttl`.
@@ -33,6 +33,7 @@ impl Count {
 impl Evidence<'_> {
     pub fn count_loads(&self) -> Count {
         let mut count = Count::default();
+        let stalls = Spans::new(self.stalls.clone());
         for (item, dossier) in &self.items {
             let subject = item.subject();
             let disturbances = self.disturbances(dossier);
@@ -43,7 +44,7 @@ impl Evidence<'_> {
                 let Some(last) = latest.insert(sharers, load) else { continue };
                 // A late message voids the loads that it finds running.
                 let since = Span { began: last.span.began - TRUST_FOR, ended: load.span.began };
-                if disturbances.overlap(since) {
+                if disturbances.overlap(since) || stalls.overlap(since) {
                     continue;
                 }
                 count.in_peace += 1;

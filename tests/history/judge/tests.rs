@@ -138,6 +138,8 @@ fn another_keys_value_an_old_error_and_a_stampede_are_violations() {
     let stray = Call { item: Item { key: 1, ..story.load.item }, ..story.call(OTHER, 20) };
     assert_eq!(story.violations([stray]), [Kind::WrongValue]);
     Story::of("mutex_both", Finds::Error).allows_until(OTHER, 10, Kind::Failed);
-    let stampede = (1..9).fold(story, |story, number| story.loaded(number, 5, Finds::Row));
+    let mut stampede = (1..9).fold(story, |story, number| story.loaded(number, 5, Finds::Row));
     assert_eq!(stampede.violations([]), [Kind::NeedlessLoads]);
+    stampede.facts.push(Fact::Stalled(span(1, 50)));
+    assert_eq!(stampede.violations([]), []);
 }
