@@ -61,11 +61,13 @@ impl Call {
     #[must_use]
     pub fn read(self) -> BoxFuture<'static, Step> {
         Box::pin(async move {
+            if self.keyed {
+                self.site.count_call();
+            }
             if !self.is_cached() {
                 return Box::pin(Lease::uncached(self.site)).await;
             }
             let site = self.site;
-            site.count_call();
             site.read_ahead();
             if let Some(known) = site.trusted_copy().filter(|known| site.is_servable(known)) {
                 site.cache.copies.visit(site.key(), LocalCopy::touch);
