@@ -41,7 +41,10 @@ impl Function {
         let Some(cache) = family.find(*instance) else { return };
         cache.copies.with(key, |copy, thread| {
             let as_of = copy.known.as_of;
-            if as_of < family.floor.get() || as_of < caches.gap.get() || copy.marks.outdate(as_of) {
+            if as_of < family.floor.get()
+                || as_of < caches.gap.get()
+                || caches.tags.outdate(&copy.marks, as_of)
+            {
                 return;
             }
             let now = caches.clock.now();

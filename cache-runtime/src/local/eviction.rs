@@ -82,7 +82,14 @@ impl Queues {
             let ticket = queue.pop_front()?;
             match uses(ticket) {
                 Some(uses) if chances > 0 && uses.spend() => self.main.push_back(ticket),
-                Some(_) => return Some(ticket),
+                Some(_) => {
+                    // Were the main queue's victims let straight back in, a loop over more keys
+                    // than fit would evict each just before its next use.
+                    if from_short {
+                        self.remember(ticket);
+                    }
+                    return Some(ticket);
+                }
                 None => {}
             }
             chances = chances.saturating_sub(1);

@@ -89,6 +89,8 @@ struct Ledger {
     queues: Queues,
     entries: usize,
     bytes: usize,
+    /// The number of entries that the table was last sized for.
+    room: usize,
     serial: u16,
 }
 
@@ -149,6 +151,11 @@ impl Copies {
             ledger.write_off(old, &guard);
             (ticket, old.uses.clone())
         } else {
+            if ledger.entries > ledger.room {
+                // A sparse table spares most hits a second probe, and its mispredicted branch.
+                ledger.room = ledger.entries + ledger.entries / 4;
+                self.map.reserve(ledger.entries * 3 / 2, &guard);
+            }
             ledger.serial = ledger.serial.wrapping_add(1);
             let ticket = key.ticket(ledger.serial);
             ledger.queues.push(ticket);
@@ -179,6 +186,7 @@ impl Copies {
         if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.known))
         {
             self.evict(ticket, &mut ledger, &guard);
+            ledger.queues.remember(ticket);
         }
     }
 
@@ -228,7 +236,6 @@ impl Copies {
     fn evict(&self, ticket: Ticket, ledger: &mut Ledger, guard: &impl Guard) {
         if let Some(copy) = self.map.remove(&ticket, guard) {
             ledger.write_off(copy, guard);
-            ledger.queues.remember(ticket);
         }
     }
 }

@@ -14,24 +14,17 @@ pub(crate) struct Marks(Option<Arc<Box<[Arc<Floor>]>>>);
 impl Marks {
     /// The highest of them.
     pub(crate) fn floor(&self) -> Tick {
-        self.floors().map(Floor::get).max().unwrap_or(Tick::FIRST)
-    }
-
-    /// Whether a value as of this tick has been invalidated by a tag.
-    #[inline]
-    pub(crate) fn outdate(&self, as_of: Tick) -> bool {
-        self.0.is_some() && self.floors().any(|floor| as_of < floor.get())
-    }
-
-    #[inline]
-    fn floors(&self) -> impl Iterator<Item = &Floor> {
-        self.0.as_deref().map_or(&[][..], |floors| floors).iter().map(|floor| &**floor)
+        let Some(floors) = &self.0 else { return Tick::FIRST };
+        floors.iter().map(|floor| floor.get()).max().unwrap_or(Tick::FIRST)
     }
 }
 
 /// A floor for each tag that a copy or a call carries now.
 #[derive(Default)]
-pub(crate) struct Tags(Mutex<Table>);
+pub(crate) struct Tags {
+    table: Mutex<Table>,
+    highest: Floor,
+}
 
 #[derive(Default)]
 struct Table {
@@ -44,7 +37,7 @@ impl Tags {
         if tags.is_empty() {
             return Marks::default();
         }
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         if table.floors.len() >= table.sweep_at {
             table.floors.retain(|_, floor| floor.strong_count() > 0);
             table.sweep_at = 2 * table.floors.len() + 64;
@@ -61,7 +54,17 @@ impl Tags {
 
     /// Outdates what carries `tag`, and says whether anything does.
     pub(crate) fn raise(&self, tag: &Key, to: Tick) -> bool {
-        let floor = self.0.lock().floors.get(tag).and_then(Weak::upgrade);
-        floor.map(|floor| floor.raise(to)).is_some()
+        let floor = self.table.lock().floors.get(tag).and_then(Weak::upgrade);
+        let Some(floor) = floor else { return false };
+        floor.raise(to);
+        self.highest.raise(to);
+        true
+    }
+
+    /// Whether one of `marks` has invalidated a value as of this tick.
+    #[inline]
+    pub(crate) fn outdate(&self, marks: &Marks, as_of: Tick) -> bool {
+        // A value that is later than every tag's floor spares a hit the way to its own.
+        marks.0.is_some() && as_of < self.highest.get() && as_of < marks.floor()
     }
 }

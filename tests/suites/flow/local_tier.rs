@@ -44,3 +44,14 @@ async fn a_scan_does_not_flush_keys_in_use() {
     }
     assert_eq!(stats(&runtime, "local_tier::block").loads, loads);
 }
+
+#[tokio::test]
+async fn a_loop_over_more_keys_than_fit_still_hits() {
+    let runtime = limited(LocalConfig::default().max_entries(1_000));
+    let _entered = runtime.enter();
+    for id in (0..1_200).cycle().take(24_000) {
+        block(id, 0).await;
+    }
+    let hits = stats(&runtime, "local_tier::block").local_hits;
+    assert!(hits > 9_600, "{hits} hits in 24,000 calls");
+}
