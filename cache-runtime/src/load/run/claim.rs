@@ -137,7 +137,7 @@ impl Run {
             return Ok(Admitted::AtOnce);
         }
         self.seat.set_stage(Stage::Queued);
-        *permit = Some(origin.admit(patience, held).await?);
+        *permit = Some(Box::pin(origin.admit(patience, held)).await?);
         Ok(Admitted::AfterWait)
     }
 
@@ -186,7 +186,7 @@ impl Run {
             if self.role() == Role::Refresh {
                 self.seat.set_stage(Stage::Queued);
             }
-            if let Err(why) = permit.pace().await {
+            if let Err(why) = Box::pin(permit.pace()).await {
                 return self.refused(why);
             }
         }

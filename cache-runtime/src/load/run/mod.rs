@@ -108,19 +108,23 @@ impl Run {
         self.seat.member.role
     }
 
-    /// The way of a call with nothing to serve.
-    pub(super) async fn call(mut self) -> Ran {
-        if let Some(outcome) = self.decide(Seat::turn).await {
-            return Ran::Answered(outcome);
-        }
-        let look = self.look().await;
-        if let Some(ran) = self.conclude_from(&look) {
-            return ran;
-        }
-        match self.deny(&look).await {
-            Some(ran) => ran,
-            // Boxed, so that a call that the store answers does not carry the rest.
-            None => Box::pin(self.claim(look)).await,
+    /// The way of a call with nothing to serve. An `async fn` would hold the run twice, and so
+    /// make the call's future too large for the allocator's fast path.
+    #[expect(clippy::manual_async_fn)]
+    pub(super) fn call(mut self) -> impl Future<Output = Ran> {
+        async move {
+            if let Some(outcome) = self.decide(Seat::turn).await {
+                return Ran::Answered(outcome);
+            }
+            let look = self.look().await;
+            if let Some(ran) = self.conclude_from(&look) {
+                return ran;
+            }
+            match self.deny(&look).await {
+                Some(ran) => ran,
+                // Boxed, so that a call that the store answers does not carry the rest.
+                None => Box::pin(self.claim(look)).await,
+            }
         }
     }
 
