@@ -1,5 +1,6 @@
 //! The floors: plain commands through the `redis` crate, with MessagePack that names its fields.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -7,7 +8,8 @@ use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, RedisResult, cmd,
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, RedisResult, Script,
+    cmd,
 };
 
 use crate::contender::Setup;
@@ -21,6 +23,7 @@ pub struct Bare {
     ttl: Duration,
 }
 
+#[derive(Clone)]
 enum Connection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
@@ -58,6 +61,33 @@ impl Bare {
             Some(page) => page,
             None => self.load(id).await,
         }
+    }
+
+    /// The least that a fenced miss can be: a read, a script before the load, and one after it.
+    pub async fn get_or_load_scripted(&self, id: u64) -> Page {
+        const CLAIM: &str = "if redis.call('HSETNX', KEYS[1], 'lease', ARGV[1]) == 1 then \
+            return redis.call('EXPIRE', KEYS[1], ARGV[2]) end";
+        const STORE: &str = "if redis.call('HGET', KEYS[1], 'lease') == ARGV[1] then \
+            redis.call('HSET', KEYS[1], 'value', ARGV[3]) \
+            return redis.call('EXPIRE', KEYS[1], ARGV[2]) end";
+        static SCRIPTS: LazyLock<[Script; 2]> = LazyLock::new(|| [CLAIM, STORE].map(Script::new));
+
+        let Connection::Single(mut connection) = self.connection.clone() else {
+            unreachable!("no section runs this on a cluster")
+        };
+        let (key, [claim, store]) = (format!("scripted:{id}"), &*SCRIPTS);
+        let stored: Option<Vec<u8>> =
+            self.query(cmd("HGET").arg((&key, "value"))).await.expect("Redis answers");
+        if let Some(bytes) = stored {
+            return rmp_serde::from_slice(&bytes).expect("a page");
+        }
+        let (mut claim, mut store) = (claim.key(&key), store.key(&key));
+        let terms = (id, self.ttl.as_secs());
+        claim.arg(terms).invoke_async::<()>(&mut connection).await.expect("Redis answers");
+        let page = origin::load(id).await;
+        let bytes = rmp_serde::to_vec_named(&page).expect("a plain value");
+        store.arg((terms, bytes)).invoke_async::<()>(&mut connection).await.expect("Redis answers");
+        page
     }
 
     /// The usual hand-written protection: whoever wins `SET NX` loads, and the others poll.

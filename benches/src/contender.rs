@@ -32,6 +32,7 @@ pub enum Kind {
     MultiTier,
     Moka,
     Bare,
+    BareScripts,
     SetNx,
 }
 
@@ -47,6 +48,7 @@ impl Kind {
             Self::MultiTier => "`multi-tier-cache`",
             Self::Moka => "`moka`",
             Self::Bare => "bare commands",
+            Self::BareScripts => "two bare scripts",
             Self::SetNx => "`SET NX`, 50 ms retry",
         }
     }
@@ -98,6 +100,7 @@ pub enum Contender {
     MultiTier(CacheManager, CacheStrategy),
     Moka(Moka<u64, Page>),
     Bare(Bare),
+    BareScripts(Bare),
     SetNx(Bare),
 }
 
@@ -116,6 +119,7 @@ impl Contender {
             }
             Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES, setup.ttl)),
             Kind::Bare => Self::Bare(Bare::connect(setup).await),
+            Kind::BareScripts => Self::BareScripts(Bare::connect(setup).await),
             Kind::SetNx => Self::SetNx(Bare::connect(setup).await),
         })
     }
@@ -134,6 +138,7 @@ impl Contender {
             }
             Self::Moka(cache) => cache.get_with(id, origin::load(id)).await,
             Self::Bare(bare) => bare.get_or_load(id).await,
+            Self::BareScripts(bare) => bare.get_or_load_scripted(id).await,
             Self::SetNx(bare) => bare.get_or_load_locked(id).await,
         }
     }

@@ -14,8 +14,15 @@ use crate::table::{Table, at_least, blank, figure};
 use crate::{slow_link, stage};
 
 const ROUNDS: usize = 5;
-const COLUMNS: [Kind; 6] =
-    [Kind::Mutex, Kind::RedisTier, Kind::Tagged, Kind::Bare, Kind::Cached, Kind::MultiTier];
+const COLUMNS: [Kind; 7] = [
+    Kind::Mutex,
+    Kind::RedisTier,
+    Kind::Tagged,
+    Kind::Bare,
+    Kind::BareScripts,
+    Kind::Cached,
+    Kind::MultiTier,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Path {
@@ -64,6 +71,7 @@ impl Row {
         match kind {
             Kind::RedisTier => is_read,
             Kind::Tagged => is_read && self.page.is_none(),
+            Kind::BareScripts => self.path == Path::Miss && self.target.is_some(),
             _ => true,
         }
     }

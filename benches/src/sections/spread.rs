@@ -1,11 +1,12 @@
 //! How long an invalidation takes to reach another process.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use cache_tests::Parent;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, poll};
 use serde::{Deserialize, Serialize};
 
 use crate::bare;
@@ -63,7 +64,7 @@ pub fn run() {
     }
 }
 
-/// The other process. It calls without a pause, and notes when the first call that loads began.
+/// The other process.
 pub async fn watch(mut parent: Parent, setup: &Setup) {
     static PUBLISHED: AtomicBool = AtomicBool::new(false);
     stage::init(setup.config()).await;
@@ -86,27 +87,34 @@ pub async fn watch(mut parent: Parent, setup: &Setup) {
 
     loop {
         let Watch { place, id } = parent.receive().await;
-        let contender = contenders.get(place);
-        if let Some(contender) = contender {
+        let noticed = if let Some(contender) = contenders.get(place) {
             contender.get(id).await;
-        }
-        let loads = origin::loads();
-        parent.send(&());
-        let noticed = loop {
-            let looked = SystemTime::now();
-            let Some(contender) = contender else {
-                if PUBLISHED.swap(false, Ordering::Relaxed) {
-                    break looked;
-                }
+            parent.send(&());
+            first_miss(contender, id).await
+        } else {
+            parent.send(&());
+            while !PUBLISHED.swap(false, Ordering::Relaxed) {
                 thread::yield_now();
-                continue;
-            };
-            contender.get(id).await;
-            if origin::loads() > loads {
-                break looked;
             }
-            thread::yield_now();
+            SystemTime::now()
         };
         parent.send(&noticed);
+    }
+}
+
+/// Calls without a pause until a call loads, and returns when that call found no copy.
+async fn first_miss(contender: &Contender, id: u64) -> SystemTime {
+    let loads = origin::loads();
+    loop {
+        let mut call = pin!(contender.get(id));
+        let has_to_wait = poll!(&mut call).is_pending();
+        let looked = SystemTime::now();
+        if has_to_wait {
+            call.await;
+        }
+        if origin::loads() > loads {
+            return looked;
+        }
+        thread::yield_now();
     }
 }

@@ -72,7 +72,7 @@ impl Traffic {
         let run = |thread: usize| {
             let strides = self.places.chunks(STRIDE).cycle();
             let mut strides = strides.skip(thread * TRACE_LENGTH / STRIDE / self.threads);
-            strides.by_ref().take(2).for_each(&entrant.0);
+            strides.by_ref().take(8).for_each(&entrant.0);
             start.wait();
             let began = Instant::now();
             let done = strides.take_while(|_| began.elapsed() < TRIAL).map(&entrant.0).count();
