@@ -12,7 +12,7 @@ use crate::load::flight::{Ending, Role};
 use crate::local::Tick;
 
 /// How long callers serve a stale value before one asks again whether its reload is done elsewhere.
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// Setbacks that a function remembers. Forgetting one costs an early retry.
 const MOST_SETBACKS: usize = 16_384;
 

@@ -7,6 +7,7 @@ mod look;
 
 use std::sync::Arc;
 
+use self::ending::ASK_AGAIN_AFTER;
 use super::cache::{Found, Outcome};
 use super::flight::{Ending, Member, Now, Role, Seat, Turn};
 use super::nesting::{Cycle, Dependency, Enclosing};
@@ -83,11 +84,13 @@ impl Run {
         } else {
             Self::join(site, Role::Refresh).ok()?
         };
-        run.seat.begin_refresh(site.moment()).then(|| {
-            run.hushed = true;
-            run.hush();
-            run
-        })
+        if !run.seat.begin_refresh(site.moment()) {
+            site.quiet_until(site.now() + ASK_AGAIN_AFTER);
+            return None;
+        }
+        run.hushed = true;
+        run.hush();
+        Some(run)
     }
 
     /// Lets hits take the copy, although it is due, while this refresh runs.
