@@ -31,8 +31,9 @@ impl Scope {
         Self { engine: Some(engine), transaction: None }
     }
 
-    fn current() -> Self {
-        SCOPE.try_with(|scope| scope.borrow().clone()).unwrap_or_default()
+    /// One part of the thread's scope.
+    fn current<T: Clone>(part: impl FnOnce(&Self) -> &Option<T>) -> Option<T> {
+        SCOPE.try_with(|scope| part(&scope.borrow()).clone()).ok()?
     }
 
     /// Applies to this thread until the guard is dropped. What is `None` stays as it was.
@@ -90,7 +91,7 @@ pub(crate) fn is_initialized() -> bool {
 /// The engine of the innermost scope, or else the process's.
 pub(crate) fn engine() -> Arc<Engine> {
     let own = || global().unwrap_or_else(|| BEFORE_INIT.get_or_init(before_init)).clone();
-    Scope::current().engine.unwrap_or_else(own)
+    Scope::current(|scope| &scope.engine).unwrap_or_else(own)
 }
 
 fn before_init() -> Arc<Engine> {
@@ -99,7 +100,7 @@ fn before_init() -> Arc<Engine> {
 }
 
 pub(crate) fn transaction() -> Option<Arc<Deferred>> {
-    Scope::current().transaction
+    Scope::current(|scope| &scope.transaction)
 }
 
 #[inline]

@@ -71,7 +71,7 @@ impl Lease {
         let (began, began_at) = (site.tick(), site.now());
         let takeover = began_at + site.engine.config.refresh.takeover_after;
         run.seat.set_stage(Stage::Loading { began, takeover });
-        let waits = Some(run.seat.flight.waits.clone());
+        let waits = Some(run.seat.flight.waits().clone());
         let enclosing = Enclosing { waits, ..run.enclosing.clone() };
         let running_since = (purpose != Purpose::Set).then(Instant::now);
         Self(Box::new(Load {

@@ -28,8 +28,12 @@ impl Enclosing {
     }
 
     /// Notes that this load depends on `flight`, unless that already depends on this load.
-    pub(super) fn depend_on(&self, flight: &Arc<Waits>) -> Result<Option<Dependency>, Cycle> {
+    pub(super) fn depend_on<'a>(
+        &self,
+        flight: impl FnOnce() -> &'a Arc<Waits>,
+    ) -> Result<Option<Dependency>, Cycle> {
         let Some(own) = &self.waits else { return Ok(None) };
+        let flight = flight();
         // Noted before the search, so that of two loads that close a cycle at once, one sees it.
         own.0.lock().push(Arc::downgrade(flight));
         let dependency = Dependency { of: own.clone(), on: Arc::downgrade(flight) };

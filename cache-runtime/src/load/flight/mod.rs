@@ -5,7 +5,7 @@ mod schedules;
 mod state;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 #[cfg(not(test))]
 use std::sync::{Mutex, MutexGuard};
 
@@ -29,10 +29,15 @@ pub(super) struct Flight<T> {
     changed: Notify,
     /// Counts the news from other processes that can end a wait for their lease.
     news: AtomicU64,
-    pub(super) waits: Arc<Waits>,
+    /// Made when the flight first loads, or is called from a load.
+    waits: OnceLock<Arc<Waits>>,
 }
 
 impl<T> Flight<T> {
+    pub(super) fn waits(&self) -> &Arc<Waits> {
+        self.waits.get_or_init(Arc::default)
+    }
+
     fn bring_news(&self) {
         self.news.fetch_add(1, Ordering::AcqRel);
         self.changed.notify_waiters();

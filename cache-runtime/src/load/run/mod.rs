@@ -64,7 +64,7 @@ impl Run {
     /// Joins the key's flight, unless that is waiting for the load that this call is part of.
     pub(super) fn join(site: &Arc<Site>, role: Role) -> Result<Self, Cycle> {
         let mut run = Self::new(site, role, Enclosing::current());
-        run.dependency = run.enclosing.depend_on(&run.seat.flight.waits)?;
+        run.dependency = run.enclosing.depend_on(|| run.seat.flight.waits())?;
         Ok(run)
     }
 
