@@ -1,4 +1,4 @@
-//! The floors: plain commands through the `redis` crate, with MessagePack that names its fields.
+//! The floors: plain commands through the `redis` crate, in `MessagePack` with field names.
 
 use std::sync::LazyLock;
 use std::time::Duration;

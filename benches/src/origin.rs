@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// About 100 bytes of MessagePack, and 3 allocations.
+/// About 100 bytes of `MessagePack`, and 3 allocations.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Product {
     id: u64,

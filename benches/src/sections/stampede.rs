@@ -15,8 +15,8 @@ const PROCESSES: usize = 4;
 const ORIGIN_DELAY: Duration = Duration::from_millis(100);
 /// Between two calls of one process, for 10,000 a second in all.
 const SPACING: Duration = Duration::from_micros(400);
-/// For 3.2 s, which at a `ttl` of 1 s holds three expiries.
-const STEADY_CALLS: u32 = 8_000;
+/// For 3.6 s, which at a `ttl` of 1 s holds three expiries.
+const STEADY_CALLS: u32 = 9_000;
 const CALLS_PER_BAR: usize = 25;
 const KINDS: [Option<Kind>; 7] = [
     Some(Kind::LogicalExpire),
@@ -139,7 +139,7 @@ pub fn cold() {
 pub fn expiring() {
     let all = Results::gather(&KINDS, 3, Duration::from_secs(1), Traffic::Steady);
     let table = Table::begin(
-        "10,000 calls a second in 4 processes for 3.2 s, with `ttl = 1` and a 100 ms origin. The \
+        "10,000 calls a second in 4 processes for 3.6 s, with `ttl = 1` and a 100 ms origin. The \
          targets are a p99.9 30 times below the best peer's, and 100 times fewer commands than \
          `SET NX`.",
         &["", "loads", "p99.9, ms", "below the best peer", "Redis commands", "below `SET NX`"],

@@ -17,8 +17,11 @@ const TRACE_LENGTH: usize = 1 << 16;
 /// Calls between two looks at the clock.
 const STRIDE: usize = 1 << 12;
 
-/// A filled cache. It calls the key at each of the given places.
-pub struct Entrant<'a>(Box<dyn Fn(&[usize]) + Sync + 'a>);
+/// Calls the key at each of the given places.
+type Pass<'a> = dyn Fn(&[usize]) + Sync + 'a;
+
+/// A filled cache.
+pub struct Entrant<'a>(Box<Pass<'a>>);
 
 impl<'a> Entrant<'a> {
     /// Calls each key once, so that later calls hit.
