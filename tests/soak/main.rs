@@ -139,7 +139,8 @@ async fn ever_new_keys_make_nothing_grow() {
     let (began, mut keys, mut samples) = (Instant::now(), 0, Vec::new());
     for number in 1..=SAMPLES {
         let mut running = JoinSet::new();
-        while began.elapsed() < length * number / SAMPLES {
+        // By keys, not by time, so that a busy machine does not move the end of the warming up.
+        while keys < (length * KEYS_PER_SECOND * number / SAMPLES).as_secs() {
             ticks.tick().await;
             if running.len() == KEYS_AT_ONCE {
                 running.join_next().await.unwrap().unwrap();
