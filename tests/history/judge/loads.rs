@@ -1,16 +1,19 @@
 //! Guarantee 1: with nothing to disturb it, a key is loaded once for each expiry.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::TRUST_FOR;
 use super::evidence::{Dossier, Evidence};
 use crate::record::{Finds, Load, Span, Time};
-use crate::subjects::Tier;
+use crate::subjects::{SUBJECTS, Subject, Tier};
 
 /// The workers only sample for stalls, and one that they miss can cost a reply or date a value
 /// early. So one load in this many may be needless, and a few more in a short run.
 const LOADS_PER_NEEDLESS: u64 = 100;
 const FEW: u64 = 3;
+/// A stall this long before a load can have held up its claim.
+const CLAIMING: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Count {
@@ -33,9 +36,10 @@ impl Count {
 impl Evidence<'_> {
     pub fn count_loads(&self) -> Count {
         let mut count = Count::default();
-        let stalls = Spans::new(self.stalls.clone());
+        let stalls: Vec<_> = SUBJECTS.iter().map(|it| self.stalls_that_matter(it)).collect();
         for (item, dossier) in &self.items {
             let subject = item.subject();
+            let stalls = &stalls[usize::from(item.function)];
             let disturbances = self.disturbances(dossier);
             let mut latest = HashMap::new();
             for &load in dossier.loads.iter().filter(|load| !load.is_set) {
@@ -44,7 +48,8 @@ impl Evidence<'_> {
                 let Some(last) = latest.insert(sharers, load) else { continue };
                 // A late message voids the loads that it finds running.
                 let since = Span { began: last.span.began - TRUST_FOR, ended: load.span.began };
-                if disturbances.overlap(since) || stalls.overlap(since) {
+                let lately = Span { began: last.span.began - CLAIMING, ..since };
+                if disturbances.overlap(since) || stalls.overlap(lately) {
                     continue;
                 }
                 count.in_peace += 1;
@@ -55,6 +60,13 @@ impl Evidence<'_> {
             }
         }
         count
+    }
+
+    /// Those that could add up to half a `ttl`, or to a timeout.
+    fn stalls_that_matter(&self, subject: &Subject) -> Spans {
+        let shortest = (subject.lifetime.ttl / 4).min(self.timeline.redis_timeout / 2);
+        let long = self.stalls.iter().filter(|stall| stall.ended.since(stall.began) >= shortest);
+        Spans::new(long.copied().collect())
     }
 
     fn disturbances(&self, dossier: &Dossier) -> Spans {

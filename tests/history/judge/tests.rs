@@ -140,6 +140,6 @@ fn another_keys_value_an_old_error_and_a_stampede_are_violations() {
     Story::of("mutex_both", Finds::Error).allows_until(OTHER, 10, Kind::Failed);
     let mut stampede = (1..9).fold(story, |story, number| story.loaded(number, 5, Finds::Row));
     assert_eq!(stampede.violations([]), [Kind::NeedlessLoads]);
-    stampede.facts.push(Fact::Stalled(span(1, 50)));
+    stampede.facts.push(Fact::Stalled(span(1, 200)));
     assert_eq!(stampede.violations([]), []);
 }
