@@ -90,6 +90,10 @@ impl Shard {
                     let node = self.node().filter(|_| same_server);
                     let node = node.unwrap_or_else(|| self.publish(hub, run_id, time));
                     let outcome = heartbeat(hub, wire, &node).await;
+                    if node.run_id.is_none() {
+                        // During the pause its data connections could not tell a new server.
+                        self.drop_node();
+                    }
                     backoff.connection_lasted(time.received.elapsed());
                     outcome
                 }
