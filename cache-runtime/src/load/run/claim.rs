@@ -12,6 +12,7 @@ use crate::load::flight::{Role, Stage, Turn};
 use crate::load::lease::Purpose;
 use crate::load::renewal::Renewal;
 use crate::load::site::Site;
+use crate::local::Known;
 use crate::store::{Claim, Claimed, Grant, Mode, View};
 
 /// A waiter that is woken this often with nothing to read loads without the lease.
@@ -94,11 +95,8 @@ impl Run {
                 return ran;
             }
             // A refresh can find a new value that is due already. Its wait was not futile then.
-            if look
-                .known
-                .as_ref()
-                .is_some_and(|it| Some(it.revision) != seen && self.site.is_servable(it))
-            {
+            let is_new = |it: &Known| Some(it.revision) != seen && self.site.is_servable(it);
+            if look.known.as_ref().is_some_and(is_new) {
                 (futile_wakes, give_up) = (0, self.site.now() + patience);
             }
         }
