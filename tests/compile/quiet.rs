@@ -56,7 +56,7 @@ pub async fn converted(id: u32) -> Option<u32> {
 #[cached(crate = renamed, entry = diverging_entry)]
 pub async fn diverging(id: u32) -> u32 {
     let id = query(id).await;
-    panic!("{id}")
+    unimplemented!("{id}")
 }
 
 /// An item at the top of the body, and a temporary in its tail that borrows an argument.
