@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::clock::{Moment, ServerTime};
+use crate::clock::{Clock, Moment, ServerTime};
 use crate::payload::Payload;
 
 const FORMAT: u8 = 1;
@@ -83,7 +83,8 @@ impl Envelope {
         }
         let mut fresh_until = time.to_local(fresh_until);
         if expired_at != 0 {
-            fresh_until = fresh_until.min(time.to_local(expired_at)).min(time.local);
+            let expired_at = time.to_local(expired_at).min(time.local);
+            fresh_until = fresh_until.min(expired_at - Clock::System.lag());
         }
         bytes.truncate(payload.len());
         let envelope = Self {
@@ -102,7 +103,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::clock::Clock;
     use crate::seeded;
 
     fn sample(bytes: Option<Vec<u8>>, ttl: Duration) -> (Envelope, ServerTime) {

@@ -16,8 +16,8 @@ use crate::store::{Change, Event, Listener};
 use crate::tasks::Tasks;
 
 /// How long a copy is served after the last sign that invalidations arrive. This bounds what a
-/// silent subscription or a frozen process can miss.
-pub(super) const TRUST_FOR: Duration = Duration::from_secs(2);
+/// silent subscription or a frozen process can miss to 2 s, the coarse clock's lag included.
+pub(super) const TRUST_FOR: Duration = Duration::from_millis(1_980);
 
 /// Whether a runtime has a store to share values through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +121,7 @@ impl Caches {
         let floor = self.ticker.current();
         match change {
             Change::Key { function, key, effect } => {
+                let moment = moment - self.clock.lag();
                 self.of(function).for_each(|cache| cache.invalidate(key, *effect, floor, moment));
             }
             Change::Tag(tag) => {

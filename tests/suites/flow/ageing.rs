@@ -239,3 +239,28 @@ mod rechecks {
         assert_eq!(b.scope(lasting(&db)).await, Ok(Some(2)));
     }
 }
+
+/// The coarse clock can be a tick behind when a call reads it, so a stale time that is shorter than
+/// a tick must be over at once.
+#[test]
+fn the_coarse_clock_does_not_lengthen_the_stale_time_after_expire() {
+    #[cached(strategy = "logical_expire", skip(db), max_stale = "3ms", entry = copied_entry)]
+    async fn copied(db: &Db) -> Row {
+        db.read().await
+    }
+    #[cached(strategy = "logical_expire", skip(db), max_stale = "3ms", tier = "redis", entry = uncopied_entry)]
+    async fn uncopied(db: &Db) -> Row {
+        db.read().await
+    }
+    World::redis(async |world| {
+        let (runtime, db) = (world.join().await, Db::new());
+        let _entered = runtime.enter();
+        for row in 1..20 {
+            db.write(row);
+            copied_entry(&db).expire().await.unwrap();
+            assert_eq!(copied(&db).await, Ok(Some(row)));
+            uncopied_entry(&db).expire().await.unwrap();
+            assert_eq!(uncopied(&db).await, Ok(Some(row)));
+        }
+    });
+}
