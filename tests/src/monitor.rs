@@ -6,7 +6,7 @@ use crate::Redis;
 
 const MARK: &str = "end-of-recording";
 /// Heartbeats and logins.
-const UPKEEP: [&str; 5] = ["PING", "TIME", "AUTH", "SELECT", "INFO"];
+const UPKEEP: [&str; 6] = ["PING", "TIME", "AUTH", "SELECT", "INFO", "HELLO"];
 /// The keys that timers use: hot-key rankings, and the count of the processes that share a rate.
 const TIMED: [&str; 2] = [":h/", ":a/"];
 

@@ -66,12 +66,14 @@ impl Connection {
     }
 
     fn learn_kind(&mut self, request: &[u8]) {
-        let text = String::from_utf8_lossy(&request[..request.len().min(64)]);
-        self.kind = self.kind.or(match text.lines().nth(2) {
-            Some("SUBSCRIBE") => Some(Traffic::Subscriptions),
-            Some("TIME") => Some(Traffic::Heartbeats),
-            Some("AUTH" | "SELECT" | "INFO") | None => None,
-            Some(_) => Some(Traffic::Data),
+        // A greeting may share its write with the first telling command.
+        let text = format!("\r\n{}", String::from_utf8_lossy(request));
+        let mut names = text.split("\r\n*").filter_map(|command| command.lines().nth(2));
+        self.kind = names.find_map(|name| match name {
+            "SUBSCRIBE" => Some(Traffic::Subscriptions),
+            "TIME" => Some(Traffic::Heartbeats),
+            "AUTH" | "SELECT" | "INFO" | "HELLO" => None,
+            _ => Some(Traffic::Data),
         });
     }
 }
