@@ -12,6 +12,9 @@ pub struct Health {
     pub redis: RedisState,
     /// The second Redis.
     pub backup: RedisState,
+    /// Whether calls have run out of time in the last 5 s although a Redis was answering: its link
+    /// or the server cannot carry all that is asked of it.
+    pub congested: bool,
     /// Invalidations that Redis has yet to take, or that are to be repeated.
     pub pending_invalidations: usize,
     /// Background reloads that run or wait for a worker.

@@ -51,6 +51,7 @@ mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod payload;
+mod redis;
 mod runtime;
 mod stats;
 mod store;

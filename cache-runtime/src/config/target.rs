@@ -46,8 +46,9 @@ pub(crate) struct TlsFiles {
     pub(crate) key: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Address {
+/// Where one server listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Location {
     Tcp { host: String, port: u16 },
     Unix(PathBuf),
 }
@@ -61,7 +62,7 @@ pub(crate) enum Transport {
 /// One server, with what it takes to log in there.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    pub(crate) address: Address,
+    pub(crate) location: Location,
     pub(crate) transport: Transport,
     pub(crate) username: Option<String>,
     pub(crate) password: Option<String>,
@@ -178,7 +179,7 @@ impl RedisTarget {
             return Some("the list of URLs is empty");
         };
         let login = self.data_login(first);
-        let over_unix = endpoints.iter().any(|each| matches!(each.address, Address::Unix(_)));
+        let over_unix = endpoints.iter().any(|each| matches!(each.location, Location::Unix(_)));
         Some(match &self.form {
             Form::Cluster if !cfg!(feature = "cluster") => {
                 "a cluster needs the Cargo feature `cluster` of cache-runtime"
@@ -240,9 +241,11 @@ impl Endpoint {
             return Err("the database number is negative".into());
         }
         Ok(Self {
-            address: match info.addr() {
-                ConnectionAddr::Tcp(host, port) => Address::Tcp { host: host.clone(), port: *port },
-                ConnectionAddr::Unix(path) => Address::Unix(path.clone()),
+            location: match info.addr() {
+                ConnectionAddr::Tcp(host, port) => {
+                    Location::Tcp { host: host.clone(), port: *port }
+                }
+                ConnectionAddr::Unix(path) => Location::Unix(path.clone()),
                 _ => return Err("this kind of Redis URL is not supported".into()),
             },
             transport: if secure { Transport::Tls } else { Transport::Plain },
@@ -253,7 +256,7 @@ impl Endpoint {
     }
 }
 
-impl Address {
+impl Location {
     /// The address that the server here gave as `host` and `port`. No host means its own.
     pub(crate) fn neighbour(&self, host: &str, port: u16) -> Option<Self> {
         let Self::Tcp { host: own, .. } = self else { return None };
@@ -262,7 +265,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
@@ -275,7 +278,7 @@ impl fmt::Display for Address {
 impl fmt::Debug for RedisTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = |url: &String| {
-            Endpoint::parse(url).map_or_else(|_| "<invalid>".into(), |at| at.address.to_string())
+            Endpoint::parse(url).map_or_else(|_| "<invalid>".into(), |at| at.location.to_string())
         };
         f.debug_struct("RedisTarget")
             .field("form", &self.form)

@@ -20,6 +20,7 @@ impl Engine {
         Health {
             redis: states.next().unwrap_or(RedisState::NotConfigured),
             backup: states.next().unwrap_or(RedisState::NotConfigured),
+            congested: self.stores.is_congested(),
             pending_invalidations: self.pending_invalidations(),
             refreshes: self.refreshes(),
             origins: self.origins.values().map(|origin| origin.health()).collect(),

@@ -7,12 +7,12 @@ use super::filter::{Filters, Fingerprint, Presence, RedisFilters};
 use super::hot::{CountStore, RedisCounts};
 use super::rate::{MemoryRates, RateStore, RedisRates};
 use super::redis::RedisEntries;
-use super::redis::link::Link;
 use super::replay::{Backlog, Replaying};
 use super::{Address, Entries, Listener, ProcessId, random_word};
 use crate::clock::Clock;
 use crate::config::{Config, RedisTarget};
 use crate::error::Error;
+use crate::redis::Link;
 use crate::tasks::Tasks;
 
 pub(crate) struct Stores {
@@ -25,7 +25,7 @@ pub(crate) struct Stores {
     pub(crate) filters: Filters,
     /// The primary, and then the backup.
     servers: Vec<Arc<Replaying>>,
-    links: Vec<Link>,
+    links: Vec<Arc<Link>>,
 }
 
 impl Stores {
@@ -69,7 +69,7 @@ impl Stores {
         target: &RedisTarget,
         config: &Config,
         listener: &Listener,
-    ) -> Result<(Arc<Replaying>, Link), Error> {
+    ) -> Result<(Arc<Replaying>, Arc<Link>), Error> {
         let backlog = Backlog::new(Clock::System);
         let listener = backlog.listen(listener.clone());
         let server = RedisEntries::open(target, config, self.process, listener).await?;
@@ -107,6 +107,10 @@ impl Stores {
         self.servers.iter().map(|server| server.is_up())
     }
 
+    pub(crate) fn is_congested(&self) -> bool {
+        self.links.iter().any(|link| link.is_congested())
+    }
+
     /// Whether the function's filter lacks the key, and cannot be behind.
     pub(crate) async fn denies(&self, at: &Address) -> bool {
         let is_sound = || {
@@ -133,6 +137,6 @@ impl Stores {
                 "invalidations were not sent to Redis before shutdown"
             );
         }
-        self.links.iter().for_each(Link::close);
+        self.links.iter().for_each(|link| link.close());
     }
 }

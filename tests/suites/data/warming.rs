@@ -251,13 +251,16 @@ async fn pairs_that_cannot_be_shared_are_reported() {
 }
 
 #[tokio::test]
-async fn a_pair_is_one_script() {
+async fn a_pair_is_sent_once_in_a_script_with_many_others() {
     let redis = Redis::start();
     let runtime = Runtime::new(redis.config()).await.unwrap();
     let mut monitor = redis.monitor();
     let report = runtime.scope(warm((0..2560).map(|id| (plain_entry(id), id)))).await;
     assert_eq!(report.stored, 2560);
-    assert_eq!(monitor.commands().len(), 2560 + 2 * 10, "and two for each batch");
+    let scripts: Vec<_> = monitor.lines().into_iter().filter(|it| it.contains("EVAL")).collect();
+    assert!(scripts.len() <= 2560 / 64 + 2 * 10, "and two for each batch: {}", scripts.len());
+    let stored = scripts.iter().map(|script| script.matches("\"v1:").count());
+    assert_eq!(stored.sum::<usize>(), 2560);
     for key in redis.keys().iter().filter(|key| key.contains(":e/")).take(20) {
         assert!((800..=1000).contains(&redis.query::<i64>(("TTL", key))));
     }

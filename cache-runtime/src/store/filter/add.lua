@@ -1,5 +1,5 @@
 -- Adds a key to the bits and the journal, as far as they exist.
-local keep_for, fingerprint, journal_limit = unpack(ARGV)
+local keep_for, fingerprint, journal_limit = ...
 local filter = read()
 if not filter then return end
 

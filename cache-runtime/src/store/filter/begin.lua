@@ -1,6 +1,6 @@
 -- Opens the journal. Returns the build's ticket, and how many keys the journal has already.
 -- A ticket is a time, since a counter would start again after an eviction.
-local keep_for = ARGV[1]
+local keep_for = ...
 local filter = read() or {size = 0, hashes = 0, installed = 0, opened = 0, latest = 0}
 local time = redis.call('TIME')
 filter.latest = math.max(time[1] * 1000000 + time[2], filter.latest + 1)

@@ -1,6 +1,6 @@
 -- Puts a build's bits in place, with the keys of the journal that they do not have yet.
 -- Returns 0 if the journal has not been open since the build began.
-local keep_for, ticket, merged, hashes, bits = unpack(ARGV)
+local keep_for, ticket, merged, hashes, bits = ...
 ticket = tonumber(ticket)
 local filter = read()
 if not filter then return 0 end

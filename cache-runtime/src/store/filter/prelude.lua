@@ -1,7 +1,6 @@
 -- A filter is one string: this header, the bits, a seal, and a journal of 8-byte fingerprints.
 -- The header has the size of the bits (0 until built), the hashes for each key, and three tickets:
 -- of the installed build, of the one that opened the journal (0 if closed), and the latest.
-local key = KEYS[1]
 local HEADER, HEADER_LENGTH, MAGIC, SEAL = '>c4I4Bddd', 33, 'blm1', '\165'
 
 local function header(filter)

@@ -1,6 +1,7 @@
 //! Filters in Redis. Each is one string, laid out as `prelude.lua` says.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,14 +10,15 @@ use redis::FromRedisValue;
 use super::{Bits, Build, FilterStore, Fingerprint, Geometry, JOURNAL_LIMIT, Presence, Ticket};
 use crate::clock::{Clock, Moment, millis};
 use crate::error::RedisFault;
+use crate::redis::{Deadline, Link, Request, Script};
 use crate::store::redis::layout::{Kind, Layout};
-use crate::store::redis::link::{Link, Request, Script, script};
 use crate::store::{LONGEST_EXPIRY, Reply};
 
-static ADD: Script = script!("prelude.lua", "add.lua");
-static BEGIN: Script = script!("prelude.lua", "begin.lua");
-static JOURNAL: Script = script!("prelude.lua", "journal.lua");
-static INSTALL: Script = script!("prelude.lua", "install.lua");
+const PRELUDE: &str = include_str!("prelude.lua");
+static ADD: Script = Script::new(PRELUDE, include_str!("add.lua"));
+static BEGIN: Script = Script::new(PRELUDE, include_str!("begin.lua"));
+static JOURNAL: Script = Script::new(PRELUDE, include_str!("journal.lua"));
+static INSTALL: Script = Script::new(PRELUDE, include_str!("install.lua"));
 
 const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
 const SEAL: u32 = 165;
@@ -27,7 +29,7 @@ const FEW_KEYS: usize = 1000;
 const MOST_JOURNAL_READS: usize = 8;
 
 pub(crate) struct RedisFilters {
-    link: Link,
+    link: Arc<Link>,
     layout: Layout,
     seen: Mutex<HashMap<String, Seen>>,
 }
@@ -41,25 +43,24 @@ struct Seen {
 }
 
 impl RedisFilters {
-    pub(crate) fn new(link: Link, namespace: &str) -> Self {
+    pub(crate) fn new(link: Arc<Link>, namespace: &str) -> Self {
         Self { link, layout: Layout::new(namespace), seen: Mutex::default() }
     }
 
     fn command(&self, name: &'static str, function: &str) -> Request {
-        Request::command(name, self.layout.key(Kind::Filter, function).as_bytes())
+        Request::command(name, self.layout.key(Kind::Filter, function))
     }
 
     fn script(&self, script: &'static Script, function: &str) -> Request {
-        Request::script(script, self.layout.key(Kind::Filter, function).as_bytes())
+        Request::script(script, self.layout.key(Kind::Filter, function))
     }
 
     fn renewing(&self, script: &'static Script, function: &str) -> Request {
-        self.script(script, function).arg(millis(LONGEST_EXPIRY))
+        self.script(script, function).number(millis(LONGEST_EXPIRY))
     }
 
     async fn ask<T: FromRedisValue>(&self, request: Request) -> Result<T, RedisFault> {
-        let value = self.link.send_one(request).await?;
-        redis::from_redis_value(value).map_err(|_| RedisFault::Unexpected)
+        self.link.send_one(request).await.parse()
     }
 
     /// Reads the filter's geometry and, in the same step, the key's bits under the guessed one.
@@ -74,7 +75,7 @@ impl RedisFilters {
             fields.push(("u8", HEADER_BITS + guess.bytes * 8));
             fields.extend(guess.positions(key).map(|position| ("u1", HEADER_BITS + position)));
         }
-        let get = |request: Request, (width, offset)| request.arg("GET").arg(width).arg(offset);
+        let get = |request: Request, (width, offset)| request.arg("GET").arg(width).number(offset);
         let request = fields.into_iter().fold(self.command("BITFIELD_RO", function), get);
         let reply: Vec<u32> = match self.ask(request).await {
             Err(RedisFault::WrongType) => return Ok(None),
@@ -93,7 +94,10 @@ impl RedisFilters {
         let renew_at = Clock::System.now() + RENEW_EVERY;
         self.seen.lock().insert(function.to_owned(), Seen { geometry, renew_at });
         // If this fails there are hundreds more chances before the key expires.
-        _ = self.link.send_one(self.command("PEXPIRE", function).arg(millis(LONGEST_EXPIRY))).await;
+        _ = self
+            .link
+            .send_one(self.command("PEXPIRE", function).number(millis(LONGEST_EXPIRY)))
+            .await;
     }
 }
 
@@ -119,7 +123,7 @@ impl FilterStore for RedisFilters {
     }
 
     fn add<'a>(&'a self, function: &'a str, key: Fingerprint) -> Reply<'a, ()> {
-        Box::pin(self.ask(self.renewing(&ADD, function).arg(&key.0[..]).arg(JOURNAL_LIMIT)))
+        Box::pin(self.ask(self.renewing(&ADD, function).arg(&key.0[..]).number(JOURNAL_LIMIT)))
     }
 
     fn remove<'a>(&'a self, function: &'a str) -> Reply<'a, ()> {
@@ -143,7 +147,7 @@ impl FilterStore for RedisFilters {
             let mut merged = ticket.journal_start;
             for _ in 0..MOST_JOURNAL_READS {
                 let journal: Vec<u8> =
-                    self.ask(self.script(&JOURNAL, function).arg(merged)).await?;
+                    self.ask(self.script(&JOURNAL, function).number(merged)).await?;
                 let keys = journal.as_chunks().0;
                 for &key in keys {
                     bits.add(Fingerprint(key));
@@ -153,8 +157,9 @@ impl FilterStore for RedisFilters {
                     break;
                 }
             }
-            let request = self.renewing(&INSTALL, function).arg(ticket.number).arg(merged);
-            let installed = self.ask(request.arg(bits.geometry.hashes).arg(bits.bytes)).await?;
+            let request = self.renewing(&INSTALL, function).number(ticket.number).number(merged);
+            let request = request.number(bits.geometry.hashes).arg(bits.bytes);
+            let installed = self.link.send(vec![request], Deadline::None).await.take().parse()?;
             Ok(if installed { Build::Installed } else { Build::Interrupted })
         })
     }

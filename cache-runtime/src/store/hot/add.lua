@@ -1,7 +1,10 @@
--- KEYS[1] ranks one window's keys. ARGV: its life (ms), its size, then pairs of calls and key.
-if redis.call('TYPE', KEYS[1]).ok ~= 'zset' then redis.call('DEL', KEYS[1]) end
-for i = 3, #ARGV, 2 do
-  redis.call('ZINCRBY', KEYS[1], ARGV[i], ARGV[i + 1])
+-- Adds to one window's ranking. `counts` is a run of calls, each with its member.
+local keep_for, most_ranked, counts = ...
+if redis.call('TYPE', key).ok ~= 'zset' then redis.call('DEL', key) end
+local at, calls, member = 1
+while at <= #counts do
+  calls, member, at = struct.unpack('>I8I4c0', counts, at)
+  redis.call('ZINCRBY', key, calls, member)
 end
-redis.call('PEXPIRE', KEYS[1], ARGV[1])
-redis.call('ZREMRANGEBYRANK', KEYS[1], 0, -1 - ARGV[2])
+redis.call('PEXPIRE', key, keep_for)
+redis.call('ZREMRANGEBYRANK', key, 0, -1 - most_ranked)

@@ -1,27 +1,27 @@
 //! One sorted set for each window, which expires soon after it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Count, CountStore, Window};
-use crate::RedisFault;
 use crate::clock::millis;
 use crate::function::registry;
 use crate::key::Key;
+use crate::redis::{Link, Request, Script};
 use crate::store::Reply;
 use crate::store::redis::layout::{Kind, Layout};
-use crate::store::redis::link::{Link, Request, Script, script};
 
-static ADD: Script = script!("add.lua");
+static ADD: Script = Script::new("", include_str!("add.lua"));
 
 const MAX_RANKED: usize = 10_000;
 
 pub(crate) struct RedisCounts {
-    link: Link,
+    link: Arc<Link>,
     layout: Layout,
 }
 
 impl RedisCounts {
-    pub(crate) fn new(link: Link, namespace: &str) -> Self {
+    pub(crate) fn new(link: Arc<Link>, namespace: &str) -> Self {
         Self { link, layout: Layout::new(namespace) }
     }
 
@@ -51,36 +51,33 @@ fn parse(member: &[u8], score: &str) -> Option<Count> {
 impl CountStore for RedisCounts {
     fn now(&self) -> Reply<'_, Duration> {
         // Every reply carries its server's time. One fixed key makes a cluster use one clock.
-        let request = Request::command("GET", self.layout.key(Kind::Hot, "clock").as_bytes());
+        let request = Request::command("GET", self.layout.key(Kind::Hot, "clock"));
         Box::pin(async {
-            let reply = self.link.send(vec![request]).await?.pop().ok_or(RedisFault::Unexpected)?;
-            Ok(Duration::from_millis(reply.time.millis))
+            let reply = self.link.send_one(request).await;
+            let now = Duration::from_millis(reply.time.millis);
+            reply.bytes().map(|_| now)
         })
     }
 
     fn add<'a>(&'a self, window: Window, counts: &'a [Count]) -> Reply<'a, ()> {
-        let mut request = Request::script(&ADD, self.ranking(window).as_bytes())
-            .arg(millis(window.kept_for()))
-            .arg(MAX_RANKED);
-        for count in counts {
-            request = request.arg(count.calls).arg(member(count));
-        }
-        Box::pin(async { self.link.send_one(request).await.map(drop) })
+        let write = |bytes: &mut Vec<u8>| {
+            for count in counts {
+                let member = member(count);
+                bytes.extend(count.calls.to_be_bytes());
+                bytes.extend(u32::try_from(member.len()).unwrap_or(u32::MAX).to_be_bytes());
+                bytes.extend(member);
+            }
+        };
+        let request = Request::script(&ADD, self.ranking(window));
+        let request = request.number(millis(window.kept_for())).number(MAX_RANKED).arg_with(write);
+        Box::pin(async { self.link.send_one(request).await.parse() })
     }
 
     fn top(&self, window: Window, limit: usize, least: u64) -> Reply<'_, Vec<Count>> {
-        let request = Request::command("ZREVRANGEBYSCORE", self.ranking(window).as_bytes()).arg((
-            "+inf",
-            least,
-            "WITHSCORES",
-            "LIMIT",
-            0,
-            limit,
-        ));
+        let request = Request::command("ZREVRANGEBYSCORE", self.ranking(window)).arg("+inf");
+        let request = request.number(least).arg("WITHSCORES").arg("LIMIT").arg("0").number(limit);
         Box::pin(async {
-            let ranked: Vec<(Vec<u8>, String)> =
-                redis::from_redis_value(self.link.send_one(request).await?)
-                    .map_err(|_| RedisFault::Unexpected)?;
+            let ranked: Vec<(Vec<u8>, String)> = self.link.send_one(request).await.parse()?;
             Ok(ranked.iter().filter_map(|(member, score)| parse(member, score)).collect())
         })
     }

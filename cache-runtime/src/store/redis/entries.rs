@@ -7,25 +7,26 @@ use redis::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{self, Kind, Layout, Names};
-use super::link::{self, Link, LinkEvent, LinkSettings, Request, Script, script};
 use super::message;
 use crate::clock::{Clock, ServerTime, millis};
 use crate::config::{Config, RedisTarget};
 use crate::envelope::{Envelope, Revision, Stamp};
 use crate::error::{Error, RedisFault};
+use crate::redis::{self as link, Deadline, Link, LinkEvent, LinkSettings, Request, Script};
 use crate::store::{
     Address, Change, Claim, Claimed, Effect, Entries, Event, Grant, LONGEST_EXPIRY, Lane, Listener,
     Mode, Offer, Offered, ProcessId, Read, Reply, Seen, Settled, View, Write,
 };
 
-static CLAIM: Script = script!("scripts/prelude.lua", "scripts/claim.lua");
-static SETTLE: Script = script!("scripts/prelude.lua", "scripts/settle.lua");
-static RENEW: Script = script!("scripts/prelude.lua", "scripts/renew.lua");
-static OUTDATE: Script = script!("scripts/prelude.lua", "scripts/outdate.lua");
-static TOKEN: Script = script!("scripts/prelude.lua", "scripts/token.lua");
-pub(super) static OFFER: Script = script!("scripts/prelude.lua", "scripts/offer.lua");
-pub(super) static NOW: Script = script!("scripts/prelude.lua", "scripts/now.lua");
-static DROP: Script = script!("scripts/drop.lua");
+const PRELUDE: &str = include_str!("scripts/prelude.lua");
+static CLAIM: Script = Script::new(PRELUDE, include_str!("scripts/claim.lua"));
+static SETTLE: Script = Script::new(PRELUDE, include_str!("scripts/settle.lua"));
+static RENEW: Script = Script::new(PRELUDE, include_str!("scripts/renew.lua"));
+static OUTDATE: Script = Script::new(PRELUDE, include_str!("scripts/outdate.lua"));
+static TOKEN: Script = Script::new(PRELUDE, include_str!("scripts/token.lua"));
+pub(super) static OFFER: Script = Script::new(PRELUDE, include_str!("scripts/offer.lua"));
+pub(super) static NOW: Script = Script::new(PRELUDE, include_str!("scripts/now.lua"));
+static DROP: Script = Script::new("", include_str!("scripts/drop.lua"));
 
 /// The life of a tag's token until a value that carries it is stored.
 const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
@@ -33,7 +34,7 @@ const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
 const FILLS_PER_RENEWAL: u32 = 64;
 
 pub(crate) struct RedisEntries {
-    pub(super) link: Link,
+    pub(super) link: Arc<Link>,
     layout: Layout,
     channel: String,
 }
@@ -53,27 +54,37 @@ impl RedisEntries {
             require: config.require_redis,
             channels: vec![channel.clone(), layout::own_channel(&channel, process)],
             probe_key: layout.key(Kind::Probe, ""),
+            on_message: {
+                let listener = listener.clone();
+                Arc::new(move |bytes| match message::parse(bytes) {
+                    Some((sender, event)) if sender != process => listener(event),
+                    Some(_) => {}
+                    None => listener(Event::Gap),
+                })
+            },
         };
-        let on_event = move |event: LinkEvent<'_>| {
+        let on_event = move |event: LinkEvent| {
             listener(match event {
-                LinkEvent::Message(bytes) => match message::parse(bytes) {
-                    Some((sender, event)) if sender != process => event,
-                    _ => return,
-                },
-                LinkEvent::Subscribed => Event::Gap,
-                LinkEvent::Alive { age } => Event::HeardUpTo(Clock::System.now() - age),
+                LinkEvent::Gap => Event::Gap,
+                LinkEvent::HeardUpTo(moment) => Event::HeardUpTo(moment),
                 LinkEvent::Down => Event::Down,
                 LinkEvent::Up => Event::Up,
                 LinkEvent::Restarted => Event::Restarted,
                 LinkEvent::MasterChanged => Event::MasterChanged,
             });
         };
-        let link = Link::open(target, settings, Arc::new(on_event)).await?;
+        let link = Arc::new(Link::open(target, settings, Arc::new(on_event)).await?);
         Ok(Self { link, layout, channel })
     }
 
-    pub(crate) fn link(&self) -> &Link {
+    pub(crate) fn link(&self) -> &Arc<Link> {
         &self.link
+    }
+
+    pub(super) async fn send(&self, requests: Vec<Request>) -> Vec<link::Reply> {
+        let count = requests.len();
+        let mut replies = self.link.send(requests, Deadline::Timeout).await;
+        (0..count).map(|_| replies.take()).collect()
     }
 
     /// The key that `change` deletes or alters.
@@ -95,8 +106,8 @@ impl RedisEntries {
         self.names(at).hash(&at.key)
     }
 
-    fn tag_tokens(&self, at: &Address) -> impl Iterator<Item = Arc<[u8]>> {
-        at.tags.iter().map(|tag| self.layout.keyed(Kind::TagToken, "", tag).as_bytes().into())
+    fn tag_tokens(&self, at: &Address) -> impl Iterator<Item = Arc<str>> {
+        at.tags.iter().map(|tag| self.layout.keyed(Kind::TagToken, "", tag).into())
     }
 
     /// The value and then its tokens, and for a lasting value their renewals.
@@ -104,18 +115,23 @@ impl RedisEntries {
         let (names, hash) = (self.names(at), self.hash(at));
         let tokens = || [names.clear_token.clone()].into_iter().chain(self.tag_tokens(at));
         let mut requests = Vec::with_capacity(2 + at.tags.len());
-        requests.push(Request::command("HGET", hash.as_bytes()).arg(names.value_field(lane)));
+        requests.push(
+            Request::command("HGET", hash.clone())
+                .arg(names.value_field(lane))
+                .expecting(names.size.clone()),
+        );
         requests.extend(tokens().map(Request::shared_get));
         if at.variant.lasting {
-            let renew = |key: &[u8]| Request::command("PEXPIRE", key).arg(millis(LONGEST_EXPIRY));
-            requests.extend(tokens().map(|key| renew(&key)).chain([renew(hash.as_bytes())]));
+            let renew =
+                |key: &str| Request::command("PEXPIRE", key.into()).number(millis(LONGEST_EXPIRY));
+            requests.extend(tokens().map(|key| renew(&key)).chain([renew(&hash)]));
         }
         requests
     }
 
     /// A script on a key's hash, with the arguments that name the variant and the claim.
     fn claim_script(&self, script: &'static Script, at: &Address, claim: Claim) -> Request {
-        Request::script(script, self.hash(at).as_bytes())
+        Request::script(script, self.hash(at))
             .arg(self.names(at).value_field(claim.view.lane))
             .arg(format!("{:016x}.{:x}", claim.process.0, claim.number))
     }
@@ -128,17 +144,17 @@ impl RedisEntries {
 
     /// Makes the tokens that are missing, and returns the stamp of them all.
     async fn mint(&self, at: &Address) -> Result<Stamp, RedisFault> {
-        let mint = |key: &[u8], expiry| token_script(key, expiry).arg(random_token());
+        let mint = |key: &str, expiry| token_script(key, expiry).number(random_token());
         let mut requests = vec![mint(&self.names(at).clear_token, LONGEST_EXPIRY)];
         requests.extend(self.tag_tokens(at).map(|key| mint(&key, NEW_TAG_EXPIRY)));
-        stamp(self.link.send(requests).await?.into_iter())?.ok_or(RedisFault::Unexpected)
+        stamp(self.send(requests).await.into_iter())?.ok_or(RedisFault::Unexpected)
     }
 }
 
 impl Entries for RedisEntries {
     fn read<'a>(&'a self, at: &'a Address, lane: Lane) -> Reply<'a, Read> {
         Box::pin(async move {
-            let mut replies = self.link.send(self.read_requests(at, lane)).await?.into_iter();
+            let mut replies = self.send(self.read_requests(at, lane)).await.into_iter();
             let reply = replies.next().ok_or(RedisFault::Unexpected)?;
             let stamp = stamp(replies.take(1 + at.tags.len()))?;
             let time = reply.time;
@@ -160,19 +176,19 @@ impl Entries for RedisEntries {
                 Some(stamp) => stamp,
                 None => self.mint(at).await?,
             };
-            let request = self.claim_script(&CLAIM, at, claim).arg(stamp.0);
+            let request = self.claim_script(&CLAIM, at, claim).number(stamp.0);
             let request = match claim.view.seen {
                 Seen::Nothing => request.arg(""),
-                Seen::Revision(revision) => request.arg(revision.0),
+                Seen::Revision(revision) => request.number(revision.0),
                 Seen::Garbage => request.arg("?"),
             };
             let request = match claim.mode {
-                Mode::Exclusive => request.arg(expiry(claim.lease)),
+                Mode::Exclusive => request.number(expiry(claim.lease)),
                 Mode::Beside => request.arg(""),
             };
             let new_fence = random_token();
-            let request = request.arg(expiry(claim.fence_for)).arg(new_fence);
-            let (millis, fence, revision) = match self.link.send_one(request).await? {
+            let request = request.number(expiry(claim.fence_for)).number(new_fence);
+            let (millis, fence, revision) = match self.link.send_one(request).await.value? {
                 Value::Array(reply) => match &reply[..] {
                     [_] => return Ok(Claimed::Changed),
                     [_, left] => return Ok(Claimed::Held(Duration::from_millis(number(left)?))),
@@ -191,26 +207,26 @@ impl Entries for RedisEntries {
     fn settle<'a>(&'a self, at: &'a Address, grant: &'a Grant, write: Write) -> Reply<'a, Settled> {
         Box::pin(async move {
             let request = self.waking_script(&SETTLE, at, grant.claim);
-            let request = request.arg(grant.fence).arg(grant.revision.0);
+            let request = request.number(grant.fence).number(grant.revision.0);
             let (request, keep_for) = match write {
                 Write::Fill { envelope, keep_for } => {
                     let bytes = envelope.into_bytes(grant.stamp, grant.time);
-                    (request.arg(expiry(keep_for)).arg(bytes), keep_for)
+                    (request.number(expiry(keep_for)).arg(bytes), keep_for)
                 }
-                Write::Remove => (request, Duration::ZERO),
+                Write::Remove => (request.arg("").arg(""), Duration::ZERO),
             };
             // The tokens are in other slots, so they are checked beside the script. A value that
             // it stored under an old stamp is a miss to every reader.
             let clear_token = &self.names(at).clear_token;
             let clear_token = if fastrand::u32(..FILLS_PER_RENEWAL) == 0 {
-                token_script(clear_token, LONGEST_EXPIRY)
+                token_script(clear_token, LONGEST_EXPIRY).arg("")
             } else {
                 Request::shared_get(clear_token.clone())
             };
             let mut requests = vec![request, clear_token];
-            requests.extend(self.tag_tokens(at).map(|key| token_script(&key, keep_for)));
+            requests.extend(self.tag_tokens(at).map(|key| token_script(&key, keep_for).arg("")));
 
-            let mut replies = self.link.send(requests).await?.into_iter();
+            let mut replies = self.send(requests).await.into_iter();
             let outcome = number(&replies.next().ok_or(RedisFault::Unexpected)?.value?)?;
             Ok(match (outcome, stamp(replies)? == Some(grant.stamp)) {
                 (2, true) => Settled::Accepted,
@@ -222,8 +238,8 @@ impl Entries for RedisEntries {
 
     fn renew<'a>(&'a self, at: &'a Address, claim: Claim) -> Reply<'a, ()> {
         let request = self.waking_script(&RENEW, at, claim);
-        let request = request.arg(millis(claim.lease)).arg(expiry(claim.fence_for));
-        Box::pin(async move { self.link.send_one(request).await.map(drop) })
+        let request = request.number(millis(claim.lease)).number(expiry(claim.fence_for));
+        Box::pin(async move { self.link.send_one(request).await.value.map(drop) })
     }
 
     fn offer(&self, offers: Vec<Offer>) -> Reply<'_, Vec<Offered>> {
@@ -235,14 +251,14 @@ impl Entries for RedisEntries {
         let effect = if let Change::Key { effect, .. } = change { *effect } else { Effect::Drop };
         let announcing = |script| {
             let message = message::changed(change, sender);
-            Request::script(script, key.as_bytes()).arg(&self.channel).arg(message)
+            Request::script(script, key.clone()).arg(&self.channel).arg(message)
         };
         let request = match effect {
             Effect::Drop => announcing(&DROP),
             Effect::Expire => announcing(&OUTDATE).arg(""),
-            Effect::KeepOnly(revision) => announcing(&OUTDATE).arg(revision.0),
+            Effect::KeepOnly(revision) => announcing(&OUTDATE).number(revision.0),
         };
-        Box::pin(async move { self.link.send_one(request).await.map(drop) })
+        Box::pin(async move { self.link.send_one(request).await.value.map(drop) })
     }
 
     fn is_up(&self) -> bool {
@@ -250,8 +266,8 @@ impl Entries for RedisEntries {
     }
 }
 
-pub(super) fn token_script(key: &[u8], keep_for: Duration) -> Request {
-    Request::script(&TOKEN, key).arg(expiry(keep_for))
+pub(super) fn token_script(key: &str, keep_for: Duration) -> Request {
+    Request::script(&TOKEN, key.into()).number(expiry(keep_for))
 }
 
 /// A fence or token of at most 18 digits. It is random because a counter would start again after

@@ -67,7 +67,8 @@ pub(super) fn own_channel(fleet_channel: &str, process: ProcessId) -> String {
 /// The names that all keys of a variant share, so that a call need not spell them out.
 pub(crate) struct Names {
     hash_prefix: String,
-    pub(super) clear_token: Arc<[u8]>,
+    pub(super) clear_token: Arc<str>,
+    pub(super) size: Arc<crate::redis::ReplySize>,
     main_field: String,
     spare_field: String,
 }
@@ -76,7 +77,8 @@ impl Names {
     pub(super) fn new(layout: &Layout, variant: &Variant) -> Self {
         Self {
             hash_prefix: layout.key(Kind::Entry, &variant.function) + "/",
-            clear_token: layout.key(Kind::ClearToken, &variant.function).as_bytes().into(),
+            clear_token: layout.key(Kind::ClearToken, &variant.function).into(),
+            size: Arc::default(),
             main_field: format!("v1:{}", variant.id),
             spare_field: format!("v1:{}+", variant.id),
         }

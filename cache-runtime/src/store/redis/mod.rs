@@ -2,7 +2,6 @@
 
 mod entries;
 pub(crate) mod layout;
-pub(crate) mod link;
 mod message;
 mod offer;
 

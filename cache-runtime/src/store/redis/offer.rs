@@ -9,7 +9,7 @@ use super::entries::{NOW, OFFER, RedisEntries, expiry, number, random_token, sta
 use crate::clock::{Clock, ServerTime};
 use crate::envelope::{Revision, Stamp};
 use crate::error::RedisFault;
-use crate::store::redis::link::Request;
+use crate::redis::Request;
 use crate::store::{Change, LONGEST_EXPIRY, Lane, Offer, Offered};
 
 /// What a claim would have told each offer.
@@ -26,7 +26,7 @@ impl RedisEntries {
         let mut requests = Vec::with_capacity(offers.len());
         let mut request = |offer| self.offer_script(offer, &terms).map(|it| requests.push(it));
         let sent: Vec<_> = offers.into_iter().map(&mut request).collect();
-        let mut replies = self.link.send(requests).await?.into_iter();
+        let mut replies = self.send(requests).await.into_iter();
         // An invalidation that came just before an offer must be known when the offer is judged.
         let caught_up = self.link.catch_up().await;
         let mut reply = || match replies.next().ok_or(RedisFault::Unexpected)?.value? {
@@ -48,11 +48,11 @@ impl RedisEntries {
             }
         }
         let mint = |(change, life): (&Change, &Duration)| {
-            token_script(self.key_of(change).as_bytes(), *life).arg(random_token())
+            token_script(&self.key_of(change), *life).number(random_token())
         };
         let first = offers.first().ok_or(RedisFault::Unexpected)?;
-        let now = Request::script(&NOW, self.hash(&first.at).as_bytes());
-        let mut replies = self.link.send(lives.iter().map(mint).chain([now]).collect()).await?;
+        let now = Request::script(&NOW, self.hash(&first.at));
+        let mut replies = self.send(lives.iter().map(mint).chain([now]).collect()).await;
         let microseconds = number(&replies.pop().ok_or(RedisFault::Unexpected)?.value?)?;
         // The server read its clock before this, so times written with it err early.
         let local = Clock::System.now() + Clock::System.lag();
@@ -71,11 +71,11 @@ impl RedisEntries {
             stamp.0 = stamp.0.wrapping_add(terms.tokens[&change]?.0);
         }
         envelope.revision = terms.revision;
-        Ok(Request::script(&OFFER, self.hash(&at).as_bytes())
+        Ok(Request::script(&OFFER, self.hash(&at))
             .arg(self.names(&at).value_field(Lane::Main))
-            .arg(stamp.0)
-            .arg(terms.revision.0)
-            .arg(expiry(keep_for))
+            .number(stamp.0)
+            .number(terms.revision.0)
+            .number(expiry(keep_for))
             .arg(envelope.into_bytes(stamp, terms.time)))
     }
 }

@@ -1,13 +1,12 @@
 -- Grants a load its fence and revision and, if it is exclusive, the lease.
-local value, owner, stamp, seen, lease_for, fence_for, new_fence = unpack(ARGV)
+local value, owner, stamp, seen, lease_for, fence_for, new_fence = ...
 local variant = string.sub(value, 2)
 
 -- A new key is the common case, and has nothing to check. The reply is then the revision alone.
 if lease_for ~= '' and redis.call('PTTL', key) == -2 then
-  local time = redis.call('TIME')
-  local revision = time[1] .. string.sub('00000' .. time[2], -6)
+  local revision = microseconds()
   local lease = owner .. ' ' .. stamp .. ' ' .. digits(revision / 1000 + lease_for)
-  redis.call('HSET', key, 'f', new_fence, 'n', revision, 'l' .. variant, lease)
+  redis.call('HSET', key, 'f', new_fence, 'n', digits(revision), 'l' .. variant, lease)
   redis.call('PEXPIRE', key, fence_for)
   return revision
 end

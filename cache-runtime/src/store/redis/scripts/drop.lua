@@ -1,3 +1,4 @@
 -- Deletes an entry's hash or a token, and announces that in the same step.
-redis.call('DEL', KEYS[1])
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+local channel, message = ...
+redis.call('DEL', key)
+redis.call('PUBLISH', channel, message)

@@ -1,6 +1,6 @@
 -- Stores an envelope that no load made, unless a fresh value is there or a load holds the lease.
 -- Returns whether it did.
-local value, stamp, revision, keep_for, envelope = unpack(ARGV)
+local value, stamp, revision, keep_for, envelope = ...
 local variant = string.sub(value, 2)
 
 if redis.call('PTTL', key) == -2 then

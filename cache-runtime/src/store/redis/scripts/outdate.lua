@@ -1,5 +1,5 @@
 -- Fences a key's loads, and either marks its values stale or drops all but one revision.
-local channel, message, keep = unpack(ARGV)
+local channel, message, keep = ...
 fields('f')
 -- Deleting first lets the rest run on a server that is out of memory.
 redis.call('HDEL', key, 'f')

@@ -1,13 +1,16 @@
-local key = KEYS[1]
-
 -- Lua prints only 14 digits by itself.
 local function digits(number)
   return string.format('%.0f', number)
 end
 
+-- Read once for all the keys of a run.
+local started
 local function microseconds()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
+  if not started then
+    local time = redis.call('TIME')
+    started = time[1] * 1000000 + time[2]
+  end
+  return started
 end
 
 -- Reads hash fields. A key of another type is garbage: it goes, and the fields are absent.

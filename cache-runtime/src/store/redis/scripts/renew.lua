@@ -1,5 +1,5 @@
 -- Keeps a running load's fence alive and, if it still has the lease, extends or frees that.
-local value, owner, channel, message, lease_for, fence_for = unpack(ARGV)
+local value, owner, channel, message, lease_for, fence_for = ...
 local variant = string.sub(value, 2)
 local lease, waiters = unpack(fields('l' .. variant, 'w' .. variant))
 local holder, stamp = lease_in(lease)

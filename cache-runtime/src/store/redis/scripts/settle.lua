@@ -1,6 +1,7 @@
 -- Ends a load, storing its envelope or, without one, removing the old one.
 -- Returns 0 if it is fenced, 1 if a later load has stored its value, and else 2.
-local value, owner, channel, message, fence, revision, keep_for, envelope = unpack(ARGV)
+local value, owner, channel, message, fence, revision, keep_for, envelope = ...
+if envelope == '' then envelope = nil end
 local variant = string.sub(value, 2)
 local r, l, w = 'r' .. variant, 'l' .. variant, 'w' .. variant
 local current, stored, lease, waiters = unpack(fields('f', r, l, w))

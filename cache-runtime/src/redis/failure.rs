@@ -1,35 +1,41 @@
 //! What a server's errors mean to us.
 
+use std::error::Error;
+use std::sync::Arc;
 use std::{fmt, io};
 
-use redis::ServerError;
+use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerError};
 
-use crate::RedisFault;
+use crate::error::RedisFault;
 
 /// Why a server cannot be used. The cause holds no password and no user data.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
-    kind: Kind,
+    pub(super) remedy: Remedy,
     pub(super) cause: String,
 }
 
+/// What it takes to end a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    /// Waiting may mend it.
-    Unreachable,
-    /// It takes a change of configuration, here or on the server.
-    Refused,
+pub(super) enum Remedy {
+    Waiting,
+    /// A change of configuration, here or on the server.
+    Configuration,
     /// The server answers, but is out of memory.
-    Full,
+    Memory,
 }
 
 impl Failure {
     pub(super) fn unreachable(cause: impl fmt::Display) -> Self {
-        Self { kind: Kind::Unreachable, cause: cause.to_string() }
+        Self { remedy: Remedy::Waiting, cause: cause.to_string() }
     }
 
     pub(super) fn refused(cause: impl fmt::Display) -> Self {
-        Self { kind: Kind::Refused, cause: cause.to_string() }
+        Self { remedy: Remedy::Configuration, cause: cause.to_string() }
+    }
+
+    pub(super) fn garbled() -> Self {
+        Self::refused("the reply is not in the Redis protocol")
     }
 
     /// The server answered `step` with an error, which may quote the step's arguments.
@@ -38,7 +44,7 @@ impl Failure {
         match classify(error) {
             _ if code == "NOAUTH" => Self::refused("authentication failed: a password is required"),
             RedisFault::Down => Self::unreachable(format_args!("{code} {details}")),
-            RedisFault::Full => Self { kind: Kind::Full, cause: format!("{code} {details}") },
+            RedisFault::Full => Self { remedy: Remedy::Memory, cause: format!("{code} {details}") },
             RedisFault::Denied => {
                 Self::refused(format_args!("the ACL does not allow {step}: {code} {details}"))
             }
@@ -46,38 +52,74 @@ impl Failure {
         }
     }
 
-    pub(super) fn is_unreachable(&self) -> bool {
-        self.kind == Kind::Unreachable
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.kind == Kind::Full
+    /// The `redis` crate could not log in. The server's own words can quote the password.
+    pub(super) fn at_login(error: &RedisError, login: &RedisConnectionInfo) -> Self {
+        let (code, details) =
+            (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
+        Self::refused(match (error.kind(), code) {
+            (ErrorKind::Io | ErrorKind::Parse, _) => return error.into(),
+            _ if fault_of(code, details) == RedisFault::Down => {
+                return Self::unreachable("the server takes no more clients now");
+            }
+            (_, "WRONGPASS") => {
+                "authentication failed: wrong password or user name, or a disabled user"
+            }
+            (_, "NOAUTH") => "authentication failed: a password is required",
+            (ErrorKind::AuthenticationFailed, _) => {
+                "authentication failed: the server takes no password"
+            }
+            _ if login.protocol().supports_resp3() => {
+                "the server refuses `HELLO 3`; it must be Redis 6.2 or later, or Valkey"
+            }
+            _ => return Self::refused(format_args!("selecting the database failed: {details}")),
+        })
     }
 
     /// The more telling of two failures.
     pub(super) fn or_worse(self, other: Self) -> Self {
-        if self.is_unreachable() { other } else { self }
+        if self.remedy == Remedy::Waiting { other } else { self }
     }
-}
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            // Another protocol, a bad certificate, or a socket that this user may not open.
-            io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied => Self::refused(error),
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
-                Self::unreachable(format_args!(
-                    "{error}; if that always happens, the server may want rediss:// or a client \
-                     certificate"
-                ))
-            }
+    fn of_socket(kind: io::ErrorKind, error: &dyn fmt::Display) -> Self {
+        use io::ErrorKind::{
+            BrokenPipe, ConnectionReset, InvalidData, PermissionDenied, UnexpectedEof,
+        };
+        match kind {
+            // A bad certificate, or a socket that this user may not open.
+            InvalidData | PermissionDenied => Self::refused(error),
+            UnexpectedEof | ConnectionReset | BrokenPipe => Self::unreachable(format_args!(
+                "the connection was closed ({error}); if that always happens, the server may want \
+                 rediss:// or a client certificate"
+            )),
             _ => Self::unreachable(error),
         }
     }
 }
 
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::of_socket(error.kind(), &error)
+    }
+}
+
+impl From<&RedisError> for Failure {
+    fn from(error: &RedisError) -> Self {
+        let source =
+            error.source().and_then(|it| it.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+        match source.and_then(|source| source.downcast_ref::<io::Error>()) {
+            Some(source) => Self::of_socket(source.kind(), source),
+            // The parser's message would quote what it has read.
+            None if error.kind() == ErrorKind::Parse => Self::garbled(),
+            None => Self::of_socket(io::ErrorKind::BrokenPipe, &error.category()),
+        }
+    }
+}
+
 pub(super) fn classify(error: &ServerError) -> RedisFault {
-    let details = error.details().unwrap_or_default();
+    fault_of(error.code(), error.details().unwrap_or_default())
+}
+
+fn fault_of(code: &str, details: &str) -> RedisFault {
     let by_code = |code| match code {
         "OOM" => Some(RedisFault::Full),
         "READONLY" | "MISCONF" | "NOREPLICAS" => Some(RedisFault::ReadOnly),
@@ -87,7 +129,7 @@ pub(super) fn classify(error: &ServerError) -> RedisFault {
         | "UNBLOCKED" => Some(RedisFault::Down),
         _ => None,
     };
-    by_code(error.code())
+    by_code(code)
         // Redis 6.2 wraps an error from inside a script in a plain ERR.
         .or_else(|| details.split([' ', '-']).find_map(by_code))
         .unwrap_or_else(|| {

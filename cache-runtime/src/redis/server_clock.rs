@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::clock::{Clock, ServerTime};
+
 /// How far two clocks are taken to part, at most: one part in this many.
 const DRIFT: u64 = 5_000;
 
@@ -27,8 +29,14 @@ impl ServerClock {
         Self { origin: first.sent, at_origin: first.unix_micros.into(), checked: 0.into() }
     }
 
+    pub(super) fn now(&self) -> ServerTime {
+        // Ours first, so that a stall between the two readings shortens lifetimes.
+        let local = Clock::System.now();
+        ServerTime { local, millis: self.millis_at(Instant::now()) }
+    }
+
     /// An upper bound of the server's Unix milliseconds.
-    pub(super) fn millis_at(&self, now: Instant) -> u64 {
+    fn millis_at(&self, now: Instant) -> u64 {
         let elapsed = micros(now.saturating_duration_since(self.origin));
         self.at_origin.load(Ordering::Relaxed).saturating_add(elapsed) / 1000
     }

@@ -1,0 +1,80 @@
+//! What all the tasks of a link share.
+
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::dial::Dialer;
+use super::status::{OnEvent, Status};
+use crate::config::RedisTarget;
+use crate::config::target::{Endpoint, Form, Location};
+use crate::error::Error;
+use crate::keeper;
+
+pub(crate) struct LinkSettings {
+    /// How long a call waits for a server.
+    pub(crate) timeout: Duration,
+    /// Whether opening fails while Redis is unreachable.
+    pub(crate) require: bool,
+    pub(crate) channels: Vec<String>,
+    /// A key of ours that may be written and deleted to try the user's permissions.
+    pub(crate) probe_key: String,
+    /// Gets each message from the channels, on the housekeeping thread.
+    pub(crate) on_message: OnMessage,
+}
+
+pub(crate) type OnMessage = std::sync::Arc<dyn Fn(&[u8]) + Send + Sync>;
+
+pub(super) struct Deployment {
+    pub(super) settings: LinkSettings,
+    pub(super) form: Form,
+    /// The configured servers or sentinels.
+    pub(super) seeds: Vec<Endpoint>,
+    /// How to log in to a shard.
+    login: Endpoint,
+    pub(super) dialer: Dialer,
+    pub(super) status: Status,
+    /// Asks for the masters to be discovered again.
+    pub(super) rediscover: Notify,
+    pub(super) closed: CancellationToken,
+}
+
+impl Deployment {
+    pub(super) fn new(
+        target: &RedisTarget,
+        settings: LinkSettings,
+        on_event: OnEvent,
+    ) -> Result<Self, Error> {
+        let seeds = target.endpoints("redis")?;
+        let name = seeds.iter().map(|it| it.location.to_string()).collect::<Vec<_>>().join(", ");
+        let dialer = Dialer {
+            limit: settings.timeout.max(Duration::from_secs(1)),
+            #[cfg(feature = "tls")]
+            tls: (seeds[0].transport == crate::config::target::Transport::Tls)
+                .then(|| super::tls::Tls::new(&target.tls))
+                .transpose()
+                .map_err(|cause| Error::Connect { address: name.clone(), cause })?,
+        };
+        Ok(Self {
+            settings,
+            form: target.form.clone(),
+            login: target.data_login(&seeds[0]),
+            seeds,
+            dialer,
+            status: Status::new(name, on_event),
+            rediscover: Notify::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    /// A server that holds data, with its login.
+    pub(super) fn endpoint_at(&self, location: Location) -> Endpoint {
+        Endpoint { location, ..self.login.clone() }
+    }
+
+    /// Runs `task` on the housekeeping thread until the link is closed.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        keeper::handle().spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+}

@@ -1,0 +1,74 @@
+//! What a server is asked before it is used: who it is, and whether it lets us do our work.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use redis::{InfoDict, Value};
+
+use super::deployment::Deployment;
+use super::dial::Connection;
+use super::failure::{Failure, classify};
+use super::server_clock::Sample;
+use crate::config::target::Form;
+use crate::error::RedisFault;
+
+/// Runs each command that the cache uses, on `KEYS[1]` and the channels in `ARGV`.
+const PROBE: &str = include_str!("probe.lua");
+
+/// Differs for each start of a server. An ACL may withhold it.
+pub(super) async fn run_id(connection: &mut Connection) -> Result<Option<String>, Failure> {
+    match connection.call(redis::cmd("INFO").arg("server")).await? {
+        Value::ServerError(error) if classify(&error) == RedisFault::Down => {
+            Err(Failure::answered("INFO", &error))
+        }
+        reply => Ok(redis::from_redis_value(reply).ok().and_then(|it: InfoDict| it.get("run_id"))),
+    }
+}
+
+/// Whether the server is a master. It asks with `HELLO`, which no ACL withholds.
+pub(super) async fn is_master(connection: &mut Connection, form: &Form) -> Result<bool, Failure> {
+    let hello: HashMap<String, Value> = connection.ask("HELLO", &redis::cmd("HELLO")).await?;
+    let says = |field, text: &str| hello.get(field) == Some(&Value::BulkString(text.into()));
+    if says("mode", "sentinel") {
+        Err(Failure::refused("it is a sentinel; write `{ sentinel = [URL, ...], master = NAME }`"))
+    } else if says("mode", "cluster") && *form == Form::Server {
+        Err(Failure::refused("it is a cluster node; write `{ cluster = [URL, ...] }`"))
+    } else {
+        Ok(!says("role", "replica"))
+    }
+}
+
+pub(super) async fn time(connection: &mut Connection) -> Result<Sample, Failure> {
+    let sent = Instant::now();
+    let (seconds, micros): (u64, u64) = connection.ask("TIME", &redis::cmd("TIME")).await?;
+    let unix_micros = seconds.saturating_mul(1_000_000).saturating_add(micros);
+    Ok(Sample { sent, received: Instant::now(), unix_micros })
+}
+
+/// Tries the permissions, and that the server takes writes.
+pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Result<(), Failure> {
+    // A fleet that publishes on each reconnection would flood itself.
+    let channels = if of.status.is_opening() { &of.settings.channels[..] } else { &[] };
+    let key = &of.settings.probe_key;
+    let step = format!("the cache's scripts on keys like `{key}`");
+    let eval = redis::cmd("EVAL").arg(PROBE).arg(1).arg(key).arg(channels).take();
+    let by_digest = redis::cmd("EVALSHA").arg("0".repeat(40)).arg(0).take();
+    for command in [eval, by_digest] {
+        let Value::ServerError(error) = connection.call(&command).await? else { continue };
+        return Err(match (error.code(), classify(&error), &of.form) {
+            // A full server still serves reads and invalidations; in a cluster, the key's own
+            // shard does the probing.
+            ("NOSCRIPT", ..)
+            | (_, RedisFault::Full, _)
+            | ("MOVED" | "ASK" | "CLUSTERDOWN", _, Form::Cluster) => continue,
+            (_, RedisFault::ReadOnly, Form::Sentinel { .. }) => {
+                Failure::unreachable("the master that the sentinels name is read-only")
+            }
+            (_, RedisFault::ReadOnly, _) => {
+                Failure::answered("writing to this read-only server", &error)
+            }
+            _ => Failure::answered(&step, &error),
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The way to one Redis deployment. The `redis` crate speaks the protocol and logs in; this adds the
+//! supervision, routing and deadlines by which Redis may fail without failing a call.
+//!
+//! A request goes through [`routes`] to its *shard*, a master's address that the housekeeping
+//! thread supervises. While that answers it has a [`pool`] of data connections, each with a
+//! [`gatherer`] that sends many callers' requests as one [`batch`].
+
+mod batch;
+#[cfg(feature = "cluster")]
+mod cluster;
+mod deployment;
+mod dial;
+mod discovery;
+mod failure;
+mod gatherer;
+mod greeting;
+mod master;
+mod pace;
+mod pool;
+mod queue;
+mod request;
+mod routes;
+#[cfg(feature = "sentinel")]
+mod sentinel;
+mod server_clock;
+mod shard;
+mod status;
+mod subscription;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::sync::Arc;
+
+use self::deployment::Deployment;
+pub(crate) use self::deployment::LinkSettings;
+use self::failure::{Failure, Remedy};
+pub(crate) use self::queue::Deadline;
+pub(crate) use self::request::{Replies, Reply, ReplySize, Request, Script};
+use self::routes::Routes;
+pub(crate) use self::status::{LinkEvent, OnEvent};
+use self::subscription::{Pings, Subscription};
+use crate::config::RedisTarget;
+use crate::error::{Error, RedisFault};
+use crate::keeper;
+
+/// Its tasks stop when it is closed or dropped.
+pub(crate) struct Link {
+    routes: Arc<Routes>,
+    pings: Arc<Pings>,
+}
+
+impl Link {
+    pub(crate) async fn open(
+        target: &RedisTarget,
+        settings: LinkSettings,
+        on_event: OnEvent,
+    ) -> Result<Self, Error> {
+        let routes = Routes::new(Deployment::new(target, settings, on_event)?);
+        let link = Self { routes: routes.clone(), pings: Arc::default() };
+        let started = keeper::handle().spawn(start(routes, link.pings.clone())).await;
+        started.unwrap_or_else(|_| Err(Failure::refused("the attempt panicked"))).map_err(
+            |it| Error::Connect {
+                address: link.routes.deployment.status.name.clone(),
+                cause: it.cause,
+            },
+        )?;
+        Ok(link)
+    }
+
+    /// Sends the requests together. They may run in any order, and each may fail by itself.
+    pub(crate) async fn send(&self, requests: Vec<Request>, deadline: Deadline) -> Replies {
+        Replies::new(self.routes.send(requests, deadline).await)
+    }
+
+    pub(crate) async fn send_one(&self, request: Request) -> Reply {
+        self.send(vec![request], Deadline::Timeout).await.take()
+    }
+
+    /// Waits until every message published before this call has been delivered. It fails if the
+    /// subscription is lost.
+    pub(crate) async fn catch_up(&self) -> Result<(), RedisFault> {
+        self.pings.catch_up().await
+    }
+
+    /// Whether any shard answers.
+    pub(crate) fn is_up(&self) -> bool {
+        self.routes.deployment.status.is_up()
+    }
+
+    /// Whether requests have lately run out of time although Redis answers.
+    pub(crate) fn is_congested(&self) -> bool {
+        self.routes.deployment.status.is_congested()
+    }
+
+    pub(crate) fn close(&self) {
+        self.routes.deployment.closed.cancel();
+        self.routes.deployment.status.close();
+        self.pings.stop();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+async fn start(routes: Arc<Routes>, pings: Arc<Pings>) -> Result<(), Failure> {
+    let deployment = &routes.deployment;
+    let connect = async {
+        routes.install(discovery::discover(&routes).await?);
+        let mut subscription =
+            Subscription::open(routes.first_pool().await?.master.clone()).await?;
+        subscription.ping(&pings).await?;
+        Ok::<_, Failure>(subscription)
+    };
+    let (subscription, failure) = match connect.await {
+        Ok(subscription) => (Some(subscription), None),
+        Err(failure) => match failure.remedy {
+            // A full Redis 8 takes no new subscription. Until it does, each copy is checked on use.
+            Remedy::Memory => (None, None),
+            Remedy::Waiting if !deployment.settings.require => (None, Some(failure)),
+            Remedy::Waiting | Remedy::Configuration => return Err(failure),
+        },
+    };
+    deployment.status.finish_opening(failure.as_ref());
+    deployment.spawn(subscription::maintain(routes.clone(), pings, subscription));
+    deployment.spawn(discovery::follow(routes.clone()));
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! The data connections to one master. Each runs on its callers' tokio runtime, and ends with that.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+use tokio::runtime::{self, Handle};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::gatherer::{self, Traffic};
+use super::master::Master;
+use super::queue::Job;
+use crate::keeper;
+
+/// Further callers share the housekeeping thread's connection.
+const MOST_CONNECTIONS: usize = 64;
+const MOST_PER_RUNTIME: usize = 4;
+/// Fewer connections make larger batches, and one keeps up with this many worker threads.
+const WORKERS_PER_CONNECTION: usize = 4;
+
+pub(super) struct Pool {
+    pub(super) master: Arc<Master>,
+    gatherers: RwLock<Vec<(Share, UnboundedSender<Job>)>>,
+}
+
+/// A tokio runtime, and one group of its threads.
+type Share = (runtime::Id, usize);
+
+impl Pool {
+    pub(super) fn new(master: Master) -> Arc<Self> {
+        Arc::new(Self { master: Arc::new(master), gatherers: RwLock::default() })
+    }
+
+    /// Hands the job to this thread's gatherer.
+    pub(super) fn submit(&self, job: Job) {
+        let runtime = Handle::try_current().unwrap_or_else(|_| keeper::handle().clone());
+        let share = share_of(&runtime);
+        let unsent = match self.gatherers.read().iter().find(|(it, _)| *it == share) {
+            Some((_, gatherer)) => gatherer.send(job).err().map(|closed| closed.0),
+            None => Some(job),
+        };
+        if let Some(job) = unsent.filter(|_| !self.master.gone.is_cancelled()) {
+            _ = self.connect(&runtime).send(job);
+        }
+    }
+
+    #[cold]
+    fn connect(&self, runtime: &Handle) -> UnboundedSender<Job> {
+        let mut gatherers = self.gatherers.write();
+        gatherers.retain(|(_, gatherer)| !gatherer.is_closed());
+        let runtime = if gatherers.len() < MOST_CONNECTIONS { runtime } else { keeper::handle() };
+        let share = share_of(runtime);
+        if let Some((_, opened_meanwhile)) = gatherers.iter().find(|(it, _)| *it == share) {
+            return opened_meanwhile.clone();
+        }
+        let gatherer = gatherer::spawn(self.master.clone(), Traffic::Small, runtime);
+        gatherers.push((share, gatherer.clone()));
+        gatherer
+    }
+}
+
+fn share_of(runtime: &Handle) -> Share {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
+    let groups = runtime.metrics().num_workers().div_ceil(WORKERS_PER_CONNECTION);
+    let thread = THREAD.try_with(|thread| *thread).unwrap_or(0);
+    (runtime.id(), thread % groups.clamp(1, MOST_PER_RUNTIME))
+}

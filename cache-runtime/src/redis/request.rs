@@ -1,0 +1,200 @@
+//! What is asked of Redis about one key, and the reply.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use redis::{FromRedisValue, Value};
+
+use crate::clock::{Moment, ServerTime};
+use crate::config::target::Location;
+use crate::error::RedisFault;
+
+/// Lua that is written for one key. Requests for it are merged, and `each_key.lua` loops over them.
+pub(crate) struct Script {
+    /// Functions that the body uses. Both find the key in `key`.
+    prelude: &'static str,
+    /// Takes the request's arguments from `...`. Every request must give the same number of them.
+    body: &'static str,
+    source_and_digest: OnceLock<(String, String)>,
+}
+
+impl Script {
+    pub(crate) const fn new(prelude: &'static str, body: &'static str) -> Self {
+        Self { prelude, body, source_and_digest: OnceLock::new() }
+    }
+
+    pub(super) fn source_and_digest(&self) -> &(String, String) {
+        self.source_and_digest.get_or_init(|| {
+            let (Self { prelude, body, .. }, each_key) = (self, include_str!("each_key.lua"));
+            let source =
+                format!("local key\n{prelude}local function run(...)\n{body}end{each_key}");
+            let digest = redis::Script::new(&source).get_hash().to_owned();
+            (source, digest)
+        })
+    }
+}
+
+/// A command or a script on one key, with a place for its reply.
+pub(crate) struct Request {
+    pub(super) verb: Verb,
+    /// The key, and then each argument after its length.
+    bytes: Vec<u8>,
+    key_length: usize,
+    pub(super) reply_size: Option<Arc<ReplySize>>,
+    pub(super) reply: Reply,
+    /// Set by a reply that asks for the request again.
+    pub(super) retry: Option<Box<Retry>>,
+}
+
+pub(super) enum Verb {
+    Command(&'static str),
+    Script(&'static Script),
+    SharedGet(Arc<str>),
+}
+
+pub(super) enum Retry {
+    /// The server has forgotten the script.
+    Now,
+    /// The key is on its way between two shards.
+    Soon,
+    /// Another shard owns the slot.
+    Moved(Location),
+    /// Another shard is taking the slot over, and already holds this key.
+    Ask(Location),
+}
+
+impl Request {
+    /// `NAME key`, to which [`Self::arg`] adds.
+    pub(crate) fn command(name: &'static str, key: String) -> Self {
+        Self::new(Verb::Command(name), key)
+    }
+
+    pub(crate) fn script(script: &'static Script, key: String) -> Self {
+        let mut request = Self::new(Verb::Script(script), key);
+        request.bytes.reserve(256);
+        request
+    }
+
+    /// A `GET` that is sent once for all the requests that leave together.
+    pub(crate) fn shared_get(key: Arc<str>) -> Self {
+        Self::new(Verb::SharedGet(key), String::new())
+    }
+
+    /// Stands in for a request that was lost with its connection.
+    pub(super) fn failed(fault: RedisFault) -> Self {
+        Self { reply: Reply::failed(fault), ..Self::new(Verb::Command(""), String::new()) }
+    }
+
+    fn new(verb: Verb, key: String) -> Self {
+        let (key_length, reply) = (key.len(), Reply::failed(RedisFault::Down));
+        Self { verb, bytes: key.into_bytes(), key_length, reply_size: None, reply, retry: None }
+    }
+
+    #[must_use]
+    pub(crate) fn arg(self, argument: impl AsRef<[u8]>) -> Self {
+        self.arg_with(|bytes| bytes.extend_from_slice(argument.as_ref()))
+    }
+
+    #[must_use]
+    pub(crate) fn number(self, number: impl itoa::Integer) -> Self {
+        self.arg(itoa::Buffer::new().format(number))
+    }
+
+    /// Adds the argument that `write` appends.
+    #[must_use]
+    pub(crate) fn arg_with(mut self, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        self.bytes.extend(0_usize.to_ne_bytes());
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        let length = (self.bytes.len() - start).to_ne_bytes();
+        self.bytes[start - length.len()..start].copy_from_slice(&length);
+        self
+    }
+
+    /// Says that the reply may be large, and how large those of its kind have been.
+    #[must_use]
+    pub(crate) fn expecting(self, size: Arc<ReplySize>) -> Self {
+        Self { reply_size: Some(size), ..self }
+    }
+
+    pub(super) fn key(&self) -> &[u8] {
+        match &self.verb {
+            Verb::SharedGet(key) => key.as_bytes(),
+            Verb::Command(_) | Verb::Script(_) => &self.bytes[..self.key_length],
+        }
+    }
+
+    pub(super) fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[self.key_length..];
+        std::iter::from_fn(move || {
+            let (length, after) = rest.split_first_chunk()?;
+            let argument;
+            (argument, rest) = after.split_at(usize::from_ne_bytes(*length));
+            Some(argument)
+        })
+    }
+
+    /// About how many bytes it takes to send.
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// The mean size of the recent replies to one kind of request. Zero until the first.
+#[derive(Default)]
+pub(crate) struct ReplySize(AtomicUsize);
+
+impl ReplySize {
+    pub(super) fn get(&self) -> Option<usize> {
+        Some(self.0.load(Relaxed)).filter(|&size| size > 0)
+    }
+
+    pub(super) fn record(&self, size: usize) {
+        let mean = self.get().map_or(size, |mean| (7 * mean + size) / 8);
+        self.0.store(mean.max(1), Relaxed);
+    }
+}
+
+pub(crate) struct Reply {
+    pub(crate) value: Result<Value, RedisFault>,
+    /// An upper bound of the answering server's clock, at a moment after it answered.
+    pub(crate) time: ServerTime,
+}
+
+impl Reply {
+    fn failed(fault: RedisFault) -> Self {
+        Self { value: Err(fault), time: ServerTime { millis: 0, local: Moment::PAST } }
+    }
+
+    pub(crate) fn parse<T: FromRedisValue>(self) -> Result<T, RedisFault> {
+        redis::from_redis_value(self.value?).map_err(|_| RedisFault::Unexpected)
+    }
+
+    /// A string. A key of the wrong type counts as absent; the next script replaces it.
+    pub(crate) fn bytes(self) -> Result<Option<Vec<u8>>, RedisFault> {
+        match self.value {
+            Ok(Value::BulkString(bytes)) => Ok(Some(bytes)),
+            Ok(_) | Err(RedisFault::WrongType) => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+/// The replies to some requests, in their order.
+pub(crate) struct Replies(Result<std::vec::IntoIter<Request>, RedisFault>);
+
+impl Replies {
+    pub(super) fn new(answered: Result<Vec<Request>, RedisFault>) -> Self {
+        Self(answered.map(Vec::into_iter))
+    }
+
+    /// The next one.
+    pub(crate) fn take(&mut self) -> Reply {
+        match &mut self.0 {
+            Ok(requests) => {
+                requests.next().map_or(Reply::failed(RedisFault::Unexpected), |it| it.reply)
+            }
+            Err(fault) => Reply::failed(*fault),
+        }
+    }
+}
