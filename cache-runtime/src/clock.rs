@@ -1,42 +1,41 @@
 //! Monotonic time, cheap enough to read on every hit.
 
 use std::ops::{Add, Sub};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// A point on a [`Clock`], in 2^-32 s. Arithmetic saturates, so "forever" needs no special case.
+/// A point on a [`Clock`], in nanoseconds. Arithmetic saturates, so "forever" needs no special case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Moment(pub(crate) u64);
 
-/// Clocks start here, 34 years in, so that a value older than this host's boot has a birth time.
+/// Clocks start here, 146 years in, so that a value older than this host's boot has a birth time.
 const START: u64 = 1 << 62;
 
 impl Moment {
     pub(crate) const PAST: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
-    /// At most 1/64 s later.
+    /// At most 17 ms later.
     pub(crate) fn rounded_up(self) -> Self {
-        Self(self.0 | ((1 << 26) - 1))
+        Self(self.0 | ((1 << 24) - 1))
     }
 
     /// The time from `earlier` to `self`, or zero.
     pub(crate) fn since(self, earlier: Self) -> Duration {
-        let nanos =
-            (u128::from(self.0.saturating_sub(earlier.0)) * 1_000_000_000).div_ceil(1 << 32);
-        Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 }
 
-fn ticks(span: Duration) -> u64 {
-    let fraction = (u64::from(span.subsec_nanos()) << 32) / 1_000_000_000;
-    span.as_secs().saturating_mul(1 << 32).saturating_add(fraction)
+fn nanos(span: Duration) -> u64 {
+    span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
 }
 
 impl Add<Duration> for Moment {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(ticks(span)))
+        Self(self.0.saturating_add(nanos(span)))
     }
 }
 
@@ -44,14 +43,14 @@ impl Sub<Duration> for Moment {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(ticks(span)))
+        Self(self.0.saturating_sub(nanos(span)))
     }
 }
 
 /// Where a runtime reads the time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
-    /// The kernel's coarse monotonic clock.
+    /// The system's monotonic clock; on Linux, the coarse one.
     System,
     /// The clock of the current tokio runtime, which a test can pause and advance.
     #[cfg(feature = "test-util")]
@@ -62,9 +61,7 @@ impl Clock {
     #[inline]
     pub(crate) fn now(self) -> Moment {
         match self {
-            Self::System => {
-                Moment(START + coarsetime::Instant::now_without_cache_update().as_ticks())
-            }
+            Self::System => Moment(START + system::nanos()),
             #[cfg(feature = "test-util")]
             Self::Tokio(origin) => Moment(START) + origin.elapsed(),
         }
@@ -83,10 +80,57 @@ impl Clock {
     /// How far [`Self::now`] can be behind. Deadlines are brought forward by this much.
     pub(crate) fn lag(self) -> Duration {
         match self {
-            Self::System => Duration::from_millis(if cfg!(windows) { 16 } else { 10 }),
+            Self::System => *SYSTEM_LAG,
             #[cfg(feature = "test-util")]
             Self::Tokio(_) => Duration::ZERO,
         }
+    }
+}
+
+/// Two of the clock's ticks, since a busy kernel can be late with one.
+static SYSTEM_LAG: LazyLock<Duration> =
+    LazyLock::new(|| (2 * system::tick()).max(Duration::from_millis(10)));
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod system {
+    use nix::time::ClockId;
+
+    const EXISTS: &str = "Linux has had a coarse monotonic clock since 2.6.32";
+
+    #[inline]
+    pub(super) fn nanos() -> u64 {
+        let now = ClockId::CLOCK_MONOTONIC_COARSE.now().expect(EXISTS);
+        super::nanos(now.into())
+    }
+
+    pub(super) fn tick() -> std::time::Duration {
+        ClockId::CLOCK_MONOTONIC_COARSE.res().expect(EXISTS).into()
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+mod system {
+    use std::sync::LazyLock;
+    use std::time::{Duration, Instant};
+
+    pub(super) fn nanos() -> u64 {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        super::nanos(ORIGIN.elapsed())
+    }
+
+    pub(super) fn tick() -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// Lets something through once a second, such as a line of the log that a flood would repeat.
+#[derive(Default)]
+pub(crate) struct Throttle(AtomicU64);
+
+impl Throttle {
+    pub(crate) fn allows(&self, now: Moment) -> bool {
+        let next = |from| (now.0 >= from).then(|| (now + Duration::from_secs(1)).0);
+        self.0.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 }
 

@@ -1,6 +1,6 @@
 //! A shared value with its revision and lifetime, and the bytes that it is in Redis.
 //!
-//! The payload comes first and a fixed trailer last, so that neither writing nor reading moves
+//! The payload comes first and a fixed trailer last, so that reading does not move
 //! the payload. `docs/operations.md` gives the layout.
 
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub(crate) struct Stamp(pub(crate) u64);
 
 /// How a value came into the store that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum Provenance {
     Load,
     /// From the other server. The primary never copies such a value back to the backup, or the two
     /// could pass it around an invalidation.
@@ -40,7 +40,7 @@ pub(crate) struct Envelope {
     pub(crate) revision: Revision,
     pub(crate) born: Moment,
     pub(crate) fresh_until: Moment,
-    pub(crate) source: Source,
+    pub(crate) provenance: Provenance,
 }
 
 impl Envelope {
@@ -50,20 +50,28 @@ impl Envelope {
         (self.fresh_until + grace).since(now)
     }
 
-    pub(crate) fn into_bytes(self, stamp: Stamp, time: ServerTime) -> Vec<u8> {
+    /// Appends its bytes, with the revision and the stamp that the store has given it.
+    pub(crate) fn write(
+        &self,
+        bytes: &mut Vec<u8>,
+        (revision, stamp): (Revision, Stamp),
+        time: ServerTime,
+    ) {
         let null = if self.payload.is_none() { NULL } else { 0 };
-        let copied = if self.source == Source::Copy { COPIED } else { 0 };
-        let (mut bytes, shape) = self.payload.map_or((Vec::new(), 0), |it| (it.bytes, it.shape));
+        let copied = if self.provenance == Provenance::Copy { COPIED } else { 0 };
+        let (payload, shape) =
+            self.payload.as_ref().map_or((&[][..], 0), |it| (&it.bytes, it.shape));
         let (born, fresh_until) = (time.to_server(self.born), time.to_server(self.fresh_until));
-        bytes.reserve_exact(FIELDS_LEN + 16);
-        for word in [shape, self.revision.0, stamp.0, born, fresh_until] {
+        let start = bytes.len();
+        bytes.reserve(payload.len() + FIELDS_LEN + 16);
+        bytes.extend_from_slice(payload);
+        for word in [shape, revision.0, stamp.0, born, fresh_until] {
             bytes.extend(word.to_be_bytes());
         }
         bytes.extend([null | copied, FORMAT]);
-        bytes.extend(xxh3_64(&bytes).to_be_bytes());
+        bytes.extend(xxh3_64(&bytes[start..]).to_be_bytes());
         // When `expire` cut its freshness short. A script writes this, so it is not summed.
         bytes.extend(0u64.to_be_bytes());
-        bytes
     }
 
     /// `None` for damage, and for a format that this build does not know.
@@ -92,7 +100,7 @@ impl Envelope {
             revision: Revision(revision),
             born: time.to_local(born),
             fresh_until,
-            source: if flags & COPIED == 0 { Source::Load } else { Source::Copy },
+            provenance: if flags & COPIED == 0 { Provenance::Load } else { Provenance::Copy },
         };
         Some((envelope, Stamp(stamp)))
     }
@@ -112,15 +120,21 @@ mod tests {
             revision: Revision(4),
             born: time.local,
             fresh_until: time.local + ttl,
-            source: Source::Load,
+            provenance: Provenance::Load,
         };
         (envelope, time)
+    }
+
+    fn bytes_of(envelope: &Envelope, stamp: Stamp, time: ServerTime) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        envelope.write(&mut bytes, (envelope.revision, stamp), time);
+        bytes
     }
 
     #[test]
     fn format_one_is_pinned() {
         let (envelope, time) = sample(Some(vec![0x2a]), Duration::from_secs(30));
-        let bytes = envelope.into_bytes(Stamp(5), time);
+        let bytes = bytes_of(&envelope, Stamp(5), time);
         let words = [3, 4, 5, 1_800_000_000_000, 1_800_000_030_000].map(u64::to_be_bytes);
         let summed = [&[0x2a], words.as_flattened(), &[0, 1]].concat();
         assert_eq!(bytes, [&summed[..], &xxh3_64(&summed).to_be_bytes(), &[0; 8]].concat());
@@ -133,7 +147,7 @@ mod tests {
             millis: time.millis + 10_000,
             local: time.local + Duration::from_mins(15),
         };
-        let (read, _) = Envelope::from_bytes(envelope.into_bytes(Stamp(5), time), reader).unwrap();
+        let (read, _) = Envelope::from_bytes(bytes_of(&envelope, Stamp(5), time), reader).unwrap();
         assert_eq!(read.fresh_until.since(reader.local), Duration::from_secs(20));
     }
 
@@ -143,7 +157,7 @@ mod tests {
         #[test]
         fn bytes_round_trip(bytes: Option<Vec<u8>>, seconds in 0..1_000_000u64, stamp: u64) {
             let (envelope, time) = sample(bytes.clone(), Duration::from_secs(seconds));
-            let written = envelope.clone().into_bytes(Stamp(stamp), time);
+            let written = bytes_of(&envelope, Stamp(stamp), time);
             let (read, read_stamp) = Envelope::from_bytes(written, time).unwrap();
             prop_assert_eq!(read.payload.map(|payload| payload.bytes), bytes);
             prop_assert_eq!((read.revision, read_stamp), (envelope.revision, Stamp(stamp)));
@@ -153,7 +167,7 @@ mod tests {
         #[test]
         fn damage_is_a_miss_or_an_earlier_expiry(bytes: Vec<u8>, at: prop::sample::Index, flip in 1..=255u8) {
             let (envelope, time) = sample(Some(bytes.clone()), Duration::from_secs(30));
-            let mut written = envelope.clone().into_bytes(Stamp(5), time);
+            let mut written = bytes_of(&envelope, Stamp(5), time);
             *at.get_mut(&mut written) ^= flip;
             if let Some((read, _)) = Envelope::from_bytes(written, time) {
                 prop_assert_eq!(read.payload.unwrap().bytes, bytes);

@@ -17,6 +17,8 @@ pub struct Health {
     pub congested: bool,
     /// Invalidations that Redis has yet to take, or that are to be repeated.
     pub pending_invalidations: usize,
+    /// How many invalidations have found no room to wait, and have been widened into a `clear`.
+    pub widened_invalidations: u64,
     /// Background reloads that run or wait for a worker.
     pub refreshes: usize,
     /// Each configured origin.

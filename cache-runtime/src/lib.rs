@@ -33,52 +33,54 @@
 //! | `metrics` | counters and gauges through the `metrics` facade |
 //! | `test-util` | the `testing` module: isolated runtimes on tokio's clock |
 
-mod call;
+mod api;
+mod backup;
+mod bloom;
 mod clock;
 mod config;
 mod display;
 mod envelope;
 mod error;
-mod filter;
+mod expansion;
+mod flow;
 mod function;
 mod guard;
 mod health;
 mod hot;
+mod invalidation;
 mod keeper;
 mod key;
-mod load;
 mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod payload;
+mod pins;
 mod redis;
-mod runtime;
 mod stats;
 mod store;
 mod tasks;
-#[cfg(feature = "test-util")]
-pub mod testing;
-mod transaction;
 mod warm;
 
+#[cfg(feature = "test-util")]
+pub use api::testing;
+pub use api::{EnterGuard, FilterKeys, Runtime, init, runtime, transaction};
+pub use bloom::FilterError;
 pub use cache_macros::cached;
-#[doc(hidden)]
-pub use call::__private;
-pub use call::{Entry, Source};
 pub use config::{
     Config, FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RedisTarget, RefreshConfig,
 };
 pub use error::{Error, RedisFault};
-pub use filter::{FilterError, FilterKeys};
+#[doc(hidden)]
+pub use expansion::__private;
+pub use expansion::{Entry, Source};
+pub use flow::Peeked;
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
 pub use hot::HotKey;
-pub use load::{Peeked, WarmCause};
-pub use runtime::{EnterGuard, Runtime, init, runtime};
 pub use stats::{FunctionStats, Stats};
-pub use transaction::transaction;
 pub use warm::{
-    Warm, WarmFailure, WarmItem, WarmItems, WarmReport, WarmingJob, WarmingJobBuilder, warm,
+    Warm, WarmCause, WarmFailure, WarmItem, WarmItems, WarmReport, WarmingJob, WarmingJobBuilder,
+    warm,
 };
 
 /// Property tests run the same cases every time.

@@ -90,6 +90,9 @@ impl Publisher {
                 self.set("cache_redis_up", [Label::new("server", server)], is_up);
             }
         }
+        self.set("cache_redis_congested", [], usize::from(health.congested));
+        counter!("cache_widened_invalidations_total", self.labels([]))
+            .absolute(health.widened_invalidations);
         self.set("cache_pending_invalidations", [], health.pending_invalidations);
         self.set("cache_refreshes", [], health.refreshes);
         for origin in &health.origins {

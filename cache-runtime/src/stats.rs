@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
 
+use crate::guard::{Reason, Rejected};
+
 /// A snapshot of a runtime's counters. See [`Runtime::stats`](crate::Runtime::stats).
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -103,6 +105,19 @@ impl FunctionStats {
     #[must_use]
     pub fn hits(&self) -> u64 {
         self.local_hits + self.redis_hits + self.stale_hits
+    }
+}
+
+impl Counters {
+    pub(crate) fn count_refusal(&self, why: &Rejected) {
+        self.refusals.add(1);
+        match why.reason() {
+            Reason::Rate => &self.refused_by_rate,
+            Reason::Concurrency => &self.refused_by_concurrency,
+            Reason::Breaker => &self.refused_by_breaker,
+            Reason::Timeout => &self.refused_by_timeout,
+        }
+        .add(1);
     }
 }
 

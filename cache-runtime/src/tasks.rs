@@ -1,9 +1,11 @@
 //! A runtime's background tasks, which end together.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::runtime::Handle;
+use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::keeper;
@@ -23,6 +25,11 @@ impl Tasks {
         Self { host: Some(host), ..Self::default() }
     }
 
+    /// Tasks that run where these do, and end apart from them.
+    pub(crate) fn sibling(&self) -> Self {
+        Self { host: self.host.clone(), ..Self::default() }
+    }
+
     /// Runs housekeeping, which holds no code of the user's.
     pub(crate) fn keep(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.spawn_on(self.host(), work);
@@ -33,13 +40,13 @@ impl Tasks {
         self.host().spawn(work);
     }
 
-    /// Runs `work` on one of the application's tokio runtimes.
-    pub(crate) fn spawn_on(&self, host: &Handle, work: impl Future<Output = ()> + Send + 'static) {
-        host.spawn(self.stop.clone().run_until_cancelled_owned(work));
-    }
-
-    pub(crate) async fn unless_stopped<F: Future>(&self, work: F) -> Option<F::Output> {
-        self.stop.run_until_cancelled(work).await
+    /// Runs `work` on one of the application's tokio runtimes. The task gives `None` if it is stopped.
+    pub(crate) fn spawn_on<T: Send + 'static>(
+        &self,
+        host: &Handle,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        host.spawn(self.stop.clone().run_until_cancelled_owned(work))
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -53,5 +60,15 @@ impl Tasks {
 
     fn host(&self) -> &Handle {
         self.host.as_ref().unwrap_or_else(|| keeper::handle())
+    }
+}
+
+/// A task's output, or its panic.
+pub(crate) async fn joined<T>(task: JoinHandle<T>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The tokio runtime is shutting down, and drops the caller next.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

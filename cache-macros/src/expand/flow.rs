@@ -41,9 +41,9 @@ fn in_callers_task(model: &Model) -> TokenStream {
         .filter(|argument| is_unique_reference(&argument.ty) && mentions(&fallback, &argument.name))
         .map(|Argument { name, .. }| code!(let #name = &mut *#name;));
     code! {
-        let outcome = match call.read().await {
-            __cache::Mutex::Fresh(envelope) => site.open(envelope),
-            __cache::Mutex::Missing(lease) => {
+        let outcome = match call.await {
+            __cache::Step::Fresh(envelope) | __cache::Step::Stale(envelope, _) => site.open(envelope),
+            __cache::Step::Missing(lease) => {
                 #(#reborrows)*
                 let body = #body;
                 let load = lease.run(body);
@@ -85,13 +85,13 @@ fn in_background(model: &Model) -> TokenStream {
     }
     code! {
         let loader = move || #loader;
-        let outcome = match call.read_or_stale().await {
-            __cache::Background::Fresh(envelope) => site.open(envelope),
-            __cache::Background::Stale(envelope, refresh) => {
+        let outcome = match call.await {
+            __cache::Step::Fresh(envelope) => site.open(envelope),
+            __cache::Step::Stale(envelope, refresh) => {
                 refresh.start(loader());
                 site.open(envelope)
             }
-            __cache::Background::Missing(lease) => site.open(lease.spawn(loader()).await),
+            __cache::Step::Missing(lease) => site.receive(lease.spawn(loader()).await),
         };
     }
 }

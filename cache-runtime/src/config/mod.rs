@@ -61,6 +61,9 @@ section! {
         /// Repeats each invalidation after this long, for origins that are read through a lagging
         /// replica. Default: zero, which sends it once.
         invalidate_again_after: Duration = Duration::ZERO,
+        /// How long [`shutdown`](crate::Runtime::shutdown) waits for invalidations that are pending.
+        /// Default: 10 s.
+        shutdown_grace: Duration = Duration::from_secs(10),
         /// The limits of each function's copies in this process.
         local: LocalConfig = LocalConfig::default(),
         /// Leases and background reloads.

@@ -29,6 +29,7 @@ impl Config {
         top.between("redis_timeout", self.redis_timeout, INSTANT, DAY)?;
         top.between("max_value_bytes", self.max_value_bytes, 1, REDIS_STRING_BYTES)?;
         top.between("invalidate_again_after", self.invalidate_again_after, Duration::ZERO, DAY)?;
+        top.between("shutdown_grace", self.shutdown_grace, Duration::ZERO, DAY)?;
 
         let local = Within("local.");
         local.at_least("max_entries", self.local.max_entries, 1)?;

@@ -14,7 +14,7 @@ pub type Value = Arc<AnyValue>;
 
 /// How a value is to be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueKind {
     /// For `ttl`.
     Value,
     /// `None`: for `null_ttl`, and never stale.
@@ -41,7 +41,7 @@ pub struct Hooks {
     /// The names of the value's type and of the generic arguments.
     pub types: String,
     /// Tells `None` and errors from other values.
-    pub kind: fn(&AnyValue) -> Kind,
+    pub kind: fn(&AnyValue) -> ValueKind,
     /// Makes `None`, where the value is an `Option`.
     pub null: Option<fn() -> Value>,
     /// Absent under `tier = "local"`.

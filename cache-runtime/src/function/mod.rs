@@ -7,7 +7,7 @@ pub(crate) mod registry;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub use hooks::{AnyValue, Codec, Hooks, Kind, Value};
+pub use hooks::{AnyValue, Codec, Hooks, Value, ValueKind};
 
 use crate::key::Exposure;
 

@@ -5,15 +5,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use once_cell::sync::Lazy;
+use serde::Serialize;
 
 use super::{Function, Registration, Spec};
 use crate::error::{Error, nearest};
+use crate::key::{Key, count_parts};
 
 /// A function with the name that it has in Redis, configuration and metrics.
 pub(crate) struct Named {
     pub(crate) function: &'static Function,
     /// Unique in the process.
     pub(crate) name: Arc<str>,
+}
+
+impl Named {
+    /// The function's key for parts that a user has put together.
+    pub(crate) fn key(&self, parts: &impl Serialize) -> Result<Key, Error> {
+        let (expected, given) = (self.function.spec.key_parts, count_parts(parts)?);
+        if given != expected {
+            return Err(Error::KeyParts { function: self.name.to_string(), expected, given });
+        }
+        Ok(Key::new(parts, self.function.spec.exposure)?)
+    }
 }
 
 struct Registry {
@@ -87,7 +100,12 @@ pub(crate) fn index_of(name: &str) -> Option<usize> {
     REGISTRY.indices.get(name).copied()
 }
 
-/// The index of the function that a user means by `name`: its name, or the end of only its path.
+/// The function that a user means by `name`: its name, or the end of only its path.
+pub(crate) fn named(name: &str) -> Result<&'static Named, Error> {
+    Ok(&all()[resolve(name)?])
+}
+
+/// The index of the function that [`named`] finds.
 pub(crate) fn resolve(name: &str) -> Result<usize, Error> {
     if let Some(index) = index_of(name) {
         return Ok(index);

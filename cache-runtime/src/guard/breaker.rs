@@ -37,13 +37,13 @@ impl fmt::Display for BreakerState {
 
 /// Entitles a load's verdict to count, until the breaker next opens or closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ticket {
+pub(super) struct Admission {
     era: u64,
     /// For a trial, the end of the time in which it is the only one.
     trial_until: Option<Moment>,
 }
 
-impl Ticket {
+impl Admission {
     pub(super) fn is_trial(self) -> bool {
         self.trial_until.is_some()
     }
@@ -93,35 +93,37 @@ impl Breaker {
         (now < self.refuses_until).then(|| self.refuses_until.since(now))
     }
 
-    pub(super) fn admit(&mut self, now: Moment) -> Result<Ticket, Duration> {
+    pub(super) fn admit(&mut self, now: Moment) -> Result<Admission, Duration> {
         if let Some(wait) = self.refuses_for(now) {
             return Err(wait);
         }
         if self.state == BreakerState::Closed {
-            return Ok(Ticket { era: self.era, trial_until: None });
+            return Ok(Admission { era: self.era, trial_until: None });
         }
         // A trial that hangs gives way to another after one more period.
         self.refuses_until = now + self.open_for;
-        Ok(Ticket { era: self.era, trial_until: Some(self.refuses_until) })
+        Ok(Admission { era: self.era, trial_until: Some(self.refuses_until) })
     }
 
     /// The load did not run to a verdict. If it was the trial, the next load is.
-    pub(super) fn abandon(&mut self, ticket: Ticket) {
-        if ticket.era == self.era && ticket.trial_until == Some(self.refuses_until) {
+    pub(super) fn abandon(&mut self, admission: Admission) {
+        if admission.era == self.era && admission.trial_until == Some(self.refuses_until) {
             self.refuses_until = Moment::PAST;
         }
     }
 
-    pub(super) fn record(&mut self, ticket: Ticket, verdict: Verdict, now: Moment) {
-        if ticket.era != self.era {
+    pub(super) fn record(&mut self, admission: Admission, verdict: Verdict, now: Moment) {
+        if admission.era != self.era {
             return;
         }
-        if !ticket.is_trial() {
+        if !admission.is_trial() {
             self.remember(verdict);
         }
         match verdict {
-            Verdict::Success if ticket.is_trial() => self.enter(BreakerState::Closed, Moment::PAST),
-            Verdict::Failure if ticket.is_trial() || self.fails_too_often() => {
+            Verdict::Success if admission.is_trial() => {
+                self.enter(BreakerState::Closed, Moment::PAST);
+            }
+            Verdict::Failure if admission.is_trial() || self.fails_too_often() => {
                 self.enter(BreakerState::Open, now + self.open_for);
             }
             _ => {}
@@ -163,8 +165,8 @@ mod tests {
     fn after(verdicts: impl IntoIterator<Item = Verdict>) -> Breaker {
         let mut breaker = Breaker::configured(&OriginConfig::default().min_calls(4)).unwrap();
         for verdict in verdicts {
-            let ticket = breaker.admit(at(0)).unwrap();
-            breaker.record(ticket, verdict, at(0));
+            let admission = breaker.admit(at(0)).unwrap();
+            breaker.record(admission, verdict, at(0));
         }
         breaker
     }

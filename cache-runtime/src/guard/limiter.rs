@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rate::{BucketId, Buckets, Charge, RateStore};
 use super::{Reason, Rejected};
 use crate::Error;
 use crate::clock::Clock;
-use crate::store::rate::{BucketId, Buckets, Charge, RateStore};
 
 const LONGEST_PERIOD: Duration = Duration::from_hours(366 * 24);
 

@@ -5,6 +5,7 @@ mod held;
 mod limiter;
 mod origin;
 mod pacer;
+mod rate;
 mod rejected;
 mod slots;
 
@@ -13,6 +14,7 @@ pub(crate) use self::held::Held;
 pub use self::limiter::RateLimiter;
 pub use self::origin::OriginHealth;
 pub(crate) use self::origin::{Origin, Permit};
+pub(crate) use self::rate::{RateStore, rate_store};
 pub use self::rejected::{Reason, Rejected};
 
 /// What a load does when a guard has no room for it.

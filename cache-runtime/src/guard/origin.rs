@@ -5,13 +5,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::breaker::{Breaker, BreakerState, Ticket};
+use super::breaker::{Admission, Breaker, BreakerState};
 use super::pacer::Pacer;
+use super::rate::RateStore;
 use super::slots::{Rank, Slot, Slots};
 use super::{Held, Patience, Reason, Rejected, Verdict};
 use crate::clock::{Clock, Moment};
 use crate::config::OriginConfig;
-use crate::store::rate::RateStore;
 
 pub(crate) struct Origin {
     name: String,
@@ -83,9 +83,9 @@ impl Origin {
     }
 
     /// Keeps count of the fleet, which decides this process's share of `max_qps` in an outage.
-    pub(crate) async fn attend(self: Arc<Self>) {
+    pub(crate) async fn count_fleet(self: Arc<Self>) {
         if let Some(pacer) = &self.pacer {
-            pacer.attend().await;
+            pacer.count_fleet().await;
         }
     }
 
@@ -131,13 +131,13 @@ impl Origin {
         held: &Held,
     ) -> Result<Permit, Rejected> {
         let inside_trial = self.is_trying(held);
-        let ticket = match self.with_breaker(Breaker::admit).transpose() {
-            Ok(ticket) => ticket,
+        let admission = match self.with_breaker(Breaker::admit).transpose() {
+            Ok(admission) => admission,
             Err(_) if inside_trial || patience == Patience::Waits => None,
             Err(wait) => return Err(Rejected::new(Reason::Breaker, wait + self.clock.lag())),
         };
-        let in_trial = inside_trial || ticket.is_some_and(Ticket::is_trial);
-        Ok(Permit { origin: Arc::clone(self), slot: Some(slot), in_trial, patience, ticket })
+        let in_trial = inside_trial || admission.is_some_and(Admission::is_trial);
+        Ok(Permit { origin: Arc::clone(self), slot: Some(slot), in_trial, patience, admission })
     }
 
     /// Applies `step` to the breaker, if there is one, and logs its transitions.
@@ -178,7 +178,7 @@ pub(crate) struct Permit {
     pub(super) slot: Option<Arc<Slot>>,
     pub(super) in_trial: bool,
     patience: Patience,
-    ticket: Option<Ticket>,
+    admission: Option<Admission>,
 }
 
 impl Permit {
@@ -208,15 +208,15 @@ impl Permit {
     }
 
     pub(crate) fn finish(mut self, verdict: Verdict) {
-        if let Some(ticket) = self.ticket.take() {
-            self.origin.with_breaker(|breaker, now| breaker.record(ticket, verdict, now));
+        if let Some(admission) = self.admission.take() {
+            self.origin.with_breaker(|breaker, now| breaker.record(admission, verdict, now));
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some(trial) = self.ticket.filter(|ticket| ticket.is_trial()) {
+        if let Some(trial) = self.admission.filter(|admission| admission.is_trial()) {
             self.origin.with_breaker(|breaker, _| breaker.abandon(trial));
         }
     }

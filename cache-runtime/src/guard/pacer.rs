@@ -10,9 +10,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
+use super::rate::{BucketId, Buckets, CHECK_IN_LASTS, Charge, RateStore, WhenFull};
 use super::{Reason, Rejected};
 use crate::clock::{Clock, Moment};
-use crate::store::rate::{ATTENDANCE, BucketId, Buckets, Charge, RateStore, WhenFull};
 
 /// The bucket holds this long a burst.
 const SECOND: Duration = Duration::from_secs(1);
@@ -129,13 +129,13 @@ impl Pacer {
     }
 
     /// Keeps count of the fleet, for ever.
-    pub(super) async fn attend(&self) {
+    pub(super) async fn count_fleet(&self) {
         let process = fastrand::u64(..);
         loop {
-            if let Ok(processes) = self.store.attend(self.id, process).await {
+            if let Ok(processes) = self.store.check_in(self.id, process).await {
                 self.processes.store(processes.max(1), Relaxed);
             }
-            sleep(ATTENDANCE / 5).await;
+            sleep(CHECK_IN_LASTS / 5).await;
         }
     }
 

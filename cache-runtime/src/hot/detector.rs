@@ -8,10 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::tally::Tally;
+use super::ranking::Count;
+use super::top_keys::TopKeys;
 use crate::clock::{Clock, Moment};
 use crate::key::Key;
-use crate::store::hot::Count;
 
 const SAMPLES_PER_SECOND: u128 = 200_000;
 const LONGEST_MEAN_GAP: u32 = 512;
@@ -28,7 +28,7 @@ pub(super) struct Detector {
 }
 
 struct State {
-    tally: Tally<usize>,
+    keys: TopKeys<usize>,
     mean_gap: u32,
     slice: Slice,
 }
@@ -48,7 +48,7 @@ impl Slice {
 
 impl Detector {
     pub(super) fn new(threshold: u64) -> Self {
-        let state = State { tally: Tally::new(), mean_gap: 1, slice: Slice::new() };
+        let state = State { keys: TopKeys::new(), mean_gap: 1, slice: Slice::new() };
         Self { threshold, state: Mutex::new(state), crossed: Notify::new(), called: Notify::new() }
     }
 
@@ -56,8 +56,8 @@ impl Detector {
     pub(super) fn sample(&self, function: usize, key: &[u64], calls: u32) -> u32 {
         // A hit never waits. A lost sample is as random as the others.
         let Some(mut state) = self.state.try_lock() else { return calls };
-        let is_first = state.tally.is_empty();
-        let total = state.tally.add(function, key, calls.into());
+        let is_first = state.keys.is_empty();
+        let total = state.keys.add(function, key, calls.into());
         let mean_gap = state.pace(calls);
         drop(state);
         if is_first {
@@ -79,7 +79,7 @@ impl Detector {
     pub(super) fn finish_interval(&self, limit: usize) -> Vec<Count> {
         let mut state = self.state.lock();
         let top = state.top(limit, 1);
-        state.tally.clear();
+        state.keys.clear();
         top
     }
 }
@@ -100,7 +100,7 @@ impl State {
     }
 
     fn top(&self, limit: usize, least: u64) -> Vec<Count> {
-        let top = self.tally.top(limit, least).into_iter();
+        let top = self.keys.top(limit, least).into_iter();
         top.map(|(function, key, calls)| Count { function, key: Key::from_words(key), calls })
             .collect()
     }

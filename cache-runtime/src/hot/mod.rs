@@ -6,7 +6,8 @@
 
 mod detector;
 mod lead;
-mod tally;
+mod ranking;
+mod top_keys;
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -20,11 +21,12 @@ use tokio::time::sleep;
 
 use self::detector::Detector;
 pub(crate) use self::lead::LoadTime;
+use self::ranking::{Count, CountStore, Window, count_store};
 use crate::clock::{Clock, Moment};
 use crate::config::HotspotConfig;
 use crate::function::registry;
 use crate::key::Key;
-use crate::store::hot::{Count, CountStore, Window};
+use crate::store::Backend;
 
 /// A process reports this many times `top` keys, since its own order differs from the fleet's.
 const REPORTED_PER_HOT: usize = 4;
@@ -56,11 +58,11 @@ pub(crate) struct Hotspot {
     detector: Detector,
     /// Absent without a fleet.
     store: Option<Arc<dyn CountStore>>,
-    known: RwLock<Known>,
+    latest: RwLock<Latest>,
 }
 
 #[derive(Default)]
-struct Known {
+struct Latest {
     /// The keys over the threshold in the last complete ranking.
     fleet: Vec<Count>,
     /// Those that were over it in this process's last interval, which the store may not have yet.
@@ -73,7 +75,7 @@ impl Hotspot {
     /// `None` where detection is switched off.
     pub(crate) fn new(
         config: &HotspotConfig,
-        store: Option<Arc<dyn CountStore>>,
+        backend: Option<&Backend>,
         clock: Clock,
     ) -> Option<Arc<Self>> {
         config.enabled.then(|| {
@@ -82,8 +84,8 @@ impl Hotspot {
                 config: config.clone(),
                 clock,
                 detector,
-                store,
-                known: RwLock::default(),
+                store: backend.map(|backend| count_store(backend, clock)),
+                latest: RwLock::default(),
             })
         })
     }
@@ -94,17 +96,17 @@ impl Hotspot {
     }
 
     pub(crate) fn is_hot(&self, function: usize, key: &Key) -> bool {
-        self.known.read().hot.get(&function).is_some_and(|keys| keys.contains(key))
+        self.latest.read().hot.get(&function).is_some_and(|keys| keys.contains(key))
     }
 
     pub(crate) fn keys_of(&self, function: usize) -> Vec<Key> {
-        self.known.read().hot.get(&function).into_iter().flatten().cloned().collect()
+        self.latest.read().hot.get(&function).into_iter().flatten().cloned().collect()
     }
 
     /// Learns what is hot in the fleet that this process joins.
     pub(crate) async fn catch_up(&self) {
         let fleet = self.latest_top().await;
-        self.known.write().fleet = fleet;
+        self.latest.write().fleet = fleet;
         self.review(&|_, _| ());
     }
 
@@ -112,7 +114,7 @@ impl Hotspot {
     #[expect(clippy::cast_precision_loss, reason = "a rate is an estimate")]
     pub(crate) async fn list(&self) -> Vec<HotKey> {
         let fleet = self.latest_top().await;
-        let hottest = self.hottest(&fleet, &self.known.read().own);
+        let hottest = self.hottest(&fleet, &self.latest.read().own);
         let describe = |count: Count| HotKey {
             function: registry::all()[count.function].name.to_string(),
             key: count.key.text(),
@@ -123,7 +125,7 @@ impl Hotspot {
     }
 
     /// Keeps the hot keys up to date for ever, and tells `on_hot` of each key that turns hot.
-    pub(crate) async fn attend(self: Arc<Self>, on_hot: impl Fn(usize, &Key)) {
+    pub(crate) async fn track(self: Arc<Self>, on_hot: impl Fn(usize, &Key)) {
         let notice = async {
             loop {
                 self.detector.crossed.notified().await;
@@ -152,7 +154,7 @@ impl Hotspot {
 
         let counts = self.detector.finish_interval(self.config.top * REPORTED_PER_HOT);
         let own = counts.iter().filter(|count| count.calls >= self.config.threshold);
-        self.known.write().own = own.cloned().collect();
+        self.latest.write().own = own.cloned().collect();
         if let (Some(store), false) = (&self.store, counts.is_empty()) {
             // Counts that are lost only make the fleet's a little low.
             _ = store.add(window, &counts).await;
@@ -160,19 +162,19 @@ impl Hotspot {
 
         sleep(interval.mul_f64(COMPLETE)).await;
         let fleet = self.top(window).await;
-        self.known.write().fleet = fleet;
+        self.latest.write().fleet = fleet;
         self.review(on_hot);
         !counts.is_empty()
     }
 
     fn review(&self, on_hot: &impl Fn(usize, &Key)) {
-        let mut known = self.known.write();
-        let mut hottest = self.hottest(&known.fleet, &known.own);
-        let before = std::mem::take(&mut known.hot);
+        let mut latest = self.latest.write();
+        let mut hottest = self.hottest(&latest.fleet, &latest.own);
+        let before = std::mem::take(&mut latest.hot);
         for count in &hottest {
-            known.hot.entry(count.function).or_default().insert(count.key.clone());
+            latest.hot.entry(count.function).or_default().insert(count.key.clone());
         }
-        drop(known);
+        drop(latest);
         hottest.retain(|it| !before.get(&it.function).is_some_and(|keys| keys.contains(&it.key)));
         for count in hottest {
             on_hot(count.function, &count.key);

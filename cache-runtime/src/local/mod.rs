@@ -2,10 +2,9 @@
 
 mod eviction;
 mod index;
-mod order;
-mod tags;
 
 use std::hash::BuildHasherDefault;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
@@ -13,12 +12,12 @@ use parking_lot::Mutex;
 
 use self::eviction::{Queues, Uses};
 use self::index::{Prehashed, Seed, Sought, Stored, Ticket};
-pub(crate) use self::order::{Floor, Tick, Ticker};
-pub(crate) use self::tags::{Marks, Tags};
 use crate::clock::Moment;
 use crate::envelope::Revision;
 use crate::function::Value;
 use crate::function::policy::Class;
+use crate::invalidation::{TagFloors, Tick};
+use crate::keeper;
 use crate::key::Key;
 
 /// Removed copies are freed in batches, except that one this heavy is not left waiting.
@@ -27,7 +26,7 @@ const HEAVY: u32 = 64 * 1024;
 /// A value, and what is known of it. What a hit reads comes first, so it spans few cache lines.
 #[derive(Clone)]
 #[repr(C)]
-pub(crate) struct Known {
+pub(crate) struct Record {
     pub(crate) value: Value,
     pub(crate) as_of: Tick,
     pub(crate) fresh_until: Moment,
@@ -53,11 +52,15 @@ pub(crate) struct LocalCopy {
     /// Until then a call has nothing to do but take the value.
     quiet_until: AtomicU64,
     uses: Uses,
-    pub(crate) marks: Marks,
-    pub(crate) known: Known,
+    pub(crate) tags: TagFloors,
+    pub(crate) record: Record,
 }
 
 impl LocalCopy {
+    pub(crate) fn new(record: Record, tags: TagFloors, quiet_until: Moment) -> Self {
+        Self { quiet_until: AtomicU64::new(quiet_until.0), uses: Uses::default(), tags, record }
+    }
+
     #[inline]
     pub(crate) fn quiet_until(&self) -> Moment {
         Moment(self.quiet_until.load(Ordering::Relaxed))
@@ -71,6 +74,15 @@ impl LocalCopy {
     #[inline]
     pub(crate) fn touch(&self) {
         self.uses.raise();
+    }
+}
+
+impl Drop for LocalCopy {
+    /// The map frees removed copies on whichever thread uses it next.
+    fn drop(&mut self) {
+        if keeper::is_this_thread() {
+            keeper::discard(std::mem::replace(&mut self.record.value, Arc::new(())));
+        }
     }
 }
 
@@ -97,8 +109,8 @@ struct Ledger {
 impl Ledger {
     fn write_off(&mut self, copy: &LocalCopy, guard: &impl Guard) {
         self.entries -= 1;
-        self.bytes -= copy.known.weight as usize;
-        if copy.known.weight >= HEAVY {
+        self.bytes -= copy.record.weight as usize;
+        if copy.record.weight >= HEAVY {
             guard.flush();
         }
     }
@@ -131,15 +143,26 @@ impl Copies {
         self.find(key, &self.map.guard()).map(|(_, copy)| look(copy))
     }
 
-    /// Keeps `known` unless a later copy is there. Returns how many copies it evicted.
-    pub(crate) fn insert(&self, key: &Key, known: Known, marks: Marks, quiet_until: Moment) -> u64 {
+    /// Has the key's next call look at more than its copy.
+    pub(crate) fn end_quiet(&self, key: &Key) {
+        self.visit(key, |copy| copy.set_quiet_until(Moment::PAST));
+    }
+
+    /// Keeps `copy` if it `is_current`, unless a later one is there. That is asked after any removal
+    /// that does not see the copy. Returns how many copies it evicted.
+    pub(crate) fn insert(
+        &self,
+        key: &Key,
+        mut copy: LocalCopy,
+        is_current: impl FnOnce() -> bool,
+    ) -> u64 {
         let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
         let old = self.find(key, &guard);
-        if old.is_some_and(|(_, old)| old.known.as_of > known.as_of) {
+        if !is_current() || old.is_some_and(|(_, old)| old.record.as_of > copy.record.as_of) {
             return 0;
         }
-        if known.weight as usize > self.max_bytes || self.max_entries == 0 {
+        if copy.record.weight as usize > self.max_bytes || self.max_entries == 0 {
             if let Some((ticket, _)) = old {
                 self.evict(ticket, &mut ledger, &guard);
             }
@@ -147,9 +170,10 @@ impl Copies {
         }
 
         let key = self.seek(key.words());
-        let (ticket, uses) = if let Some((ticket, old)) = old {
+        let ticket = if let Some((ticket, old)) = old {
             ledger.write_off(old, &guard);
-            (ticket, old.uses.clone())
+            copy.uses = old.uses.clone();
+            ticket
         } else {
             if ledger.entries > ledger.room {
                 // A sparse table spares most hits a second probe, and its mispredicted branch.
@@ -159,11 +183,10 @@ impl Copies {
             ledger.serial = ledger.serial.wrapping_add(1);
             let ticket = key.ticket(ledger.serial);
             ledger.queues.push(ticket);
-            (ticket, Uses::default())
+            ticket
         };
         ledger.entries += 1;
-        ledger.bytes += known.weight as usize;
-        let copy = LocalCopy { quiet_until: AtomicU64::new(quiet_until.0), uses, marks, known };
+        ledger.bytes += copy.record.weight as usize;
         self.map.insert(key.stored(ticket), copy, &guard);
 
         let uses = |ticket| self.map.get(&ticket, &guard).map(|copy| &copy.uses);
@@ -180,10 +203,10 @@ impl Copies {
     }
 
     /// Removes a key's copy if it is `outdated`.
-    pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&Known) -> bool) {
+    pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&Record) -> bool) {
         let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
-        if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.known))
+        if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.record))
         {
             self.evict(ticket, &mut ledger, &guard);
             ledger.queues.remember(ticket);
@@ -198,10 +221,10 @@ impl Copies {
             let copy = LocalCopy {
                 quiet_until: AtomicU64::new(Moment::PAST.0),
                 uses: old.uses.clone(),
-                marks: old.marks.clone(),
-                known: Known {
-                    fresh_until: old.known.fresh_until.min(moment),
-                    ..old.known.clone()
+                tags: old.tags.clone(),
+                record: Record {
+                    fresh_until: old.record.fresh_until.min(moment),
+                    ..old.record.clone()
                 },
             };
             self.map.insert(self.seek(key.words()).stored(ticket), copy, &guard);

@@ -188,6 +188,10 @@ impl Replies {
         Self(answered.map(Vec::into_iter))
     }
 
+    pub(crate) fn skip(&mut self, count: usize) {
+        (0..count).for_each(|_| drop(self.take()));
+    }
+
     /// The next one.
     pub(crate) fn take(&mut self) -> Reply {
         match &mut self.0 {

@@ -142,7 +142,7 @@ impl Routes {
             {
                 match answered {
                     Ok(requests) => {
-                        places.into_iter().zip(requests).for_each(|(at, it)| all[at] = Ok(it))
+                        places.into_iter().zip(requests).for_each(|(at, it)| all[at] = Ok(it));
                     }
                     Err(fault) => places.into_iter().for_each(|at| all[at] = Err(fault)),
                 }

@@ -5,9 +5,6 @@ use std::sync::Arc;
 use crate::envelope::Revision;
 use crate::key::Key;
 
-/// How many changes any queue holds one by one. Beyond that they are [widened](Change::widened).
-pub(crate) const QUEUE_LIMIT: usize = 10_000;
-
 /// One invalidation. Applying it twice is harmless.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Change {
@@ -45,9 +42,9 @@ impl Change {
         }
     }
 
-    /// This change, or a wider one if a queue of `queued` changes is full.
-    pub(crate) fn fitted(self, queued: usize) -> Self {
-        if queued < QUEUE_LIMIT { self } else { self.widened() }
+    /// Whether it stands for changes that a full queue has forgotten.
+    pub(crate) fn is_widened(&self) -> bool {
+        matches!(self, Self::Overflow(_)) || matches!(self, Self::Tag(tag) if *tag == any_tag())
     }
 
     /// This change, keeping no value: for when that value may itself be out of date.

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, stream};
 
-use crate::call::{Entry, Source};
-use crate::load::{Receipt, WarmCause, Warmed, Watch};
+use super::pairs::Warming;
+use super::report::{WarmCause, Warmed};
+use crate::expansion::{Entry, Source};
+use crate::flow::{Binding, Call, Lease, Outcome, run};
+use crate::function::ValueKind;
 
 /// An iterator or a stream of [`WarmItem`]s. `Form` tells which, and is inferred.
 #[diagnostic::on_unimplemented(
@@ -56,10 +59,8 @@ pub trait WarmItem<'a>: Sized + Send + 'a {
     fn warm(batch: Vec<Self>, context: &Context) -> BoxFuture<'a, Outcomes>;
 }
 
-/// These two keep the engine's types out of the public trait.
-pub struct Context {
-    pub(super) watch: Arc<Watch>,
-}
+/// These two keep the flow's types out of the public trait.
+pub struct Context(pub(super) Arc<Warming>);
 
 pub struct Outcomes(pub(super) Vec<Warmed>);
 
@@ -72,22 +73,45 @@ impl<'a, S: Source<Flow: Send> + Send + 'a> WarmItem<'a> for Entry<S> {
             let mut outcomes = Vec::new();
             for entry in batch {
                 let loaded = AssertUnwindSafe(load(entry)).catch_unwind().await;
-                outcomes.push(loaded.unwrap_or(Warmed::Failed(WarmCause::Panic)));
+                let warmed = loaded.unwrap_or(Err(Warmed::Failed(WarmCause::Panic)));
+                outcomes.push(warmed.err().unwrap_or(Warmed::Stored));
             }
             Outcomes(outcomes)
         })
     }
 }
 
-async fn load<S: Source>(entry: Entry<S>) -> Warmed {
-    let Some(call) = entry.bind_to_load().ok() else { return Warmed::Skipped };
-    // The output cannot tell: a stale value or a fallback may stand in for a failure.
-    let receipt = Receipt::default();
-    match call.begin_warming(receipt.clone()).await {
-        Ok(warming) => drop(entry.run(warming.into_step()).await),
-        Err(outcome) => return outcome,
+async fn load<S: Source>(entry: Entry<S>) -> Result<(), Warmed> {
+    let key = bind(&entry)?;
+    let kind = key.cache.hooks().kind;
+    let lease = lease(key).await?;
+    let (lease, value) = entry.load(lease).await.ok_or(Warmed::Failed(WarmCause::Load))?;
+    let is_error = kind(&*value) == ValueKind::Error;
+    lease.fill(value).await;
+    if is_error { Err(Warmed::Failed(WarmCause::Load)) } else { Ok(()) }
+}
+
+/// The entry's key, if it is to be cached.
+fn bind<S: Source>(entry: &Entry<S>) -> Result<Binding, Warmed> {
+    let key = entry.bind_to_load().map_err(|_| Warmed::Skipped)?;
+    match (key.is_keyed, key.is_cached()) {
+        (false, _) => Err(Warmed::Failed(WarmCause::Key)),
+        (true, false) => Err(Warmed::Skipped),
+        (true, true) => Ok(key),
     }
-    receipt.get().cloned().unwrap_or(Warmed::Failed(WarmCause::Load))
+}
+
+/// Goes the way of a refresh, which callers never wait for at a guard, up to the load.
+fn lease(Binding { cache, target, .. }: Binding) -> BoxFuture<'static, Result<Lease, Warmed>> {
+    Box::pin(async {
+        let mut call = Call::refresh(cache, target).ok_or(Warmed::Skipped)?;
+        run(&mut call).await;
+        Lease::of(call).map_err(|outcome| match outcome {
+            Some(Outcome::Error(_)) => Warmed::Failed(WarmCause::Load),
+            Some(Outcome::Refused(why)) => Warmed::Failed(WarmCause::Refused(why)),
+            Some(Outcome::Hit(..) | Outcome::Loaded(_)) | None => Warmed::Skipped,
+        })
+    })
 }
 
 impl<'a, S, Output> WarmItem<'a> for (Entry<S>, Output)
@@ -100,9 +124,8 @@ where
 
     fn warm(batch: Vec<Self>, context: &Context) -> BoxFuture<'a, Outcomes> {
         let bound = batch.into_iter().map(|(entry, output)| {
-            let call = entry.bind_to_load().map_err(|_| Warmed::Skipped)?;
-            Ok((call, entry.value_of(output).ok_or(Warmed::Failed(WarmCause::Load))?))
+            Ok((bind(&entry)?, entry.value_of(output).ok_or(Warmed::Failed(WarmCause::Load))?))
         });
-        context.watch.clone().store(bound.collect()).map(Outcomes).boxed()
+        context.0.clone().store(bound.collect()).map(Outcomes).boxed()
     }
 }

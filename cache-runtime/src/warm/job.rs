@@ -14,10 +14,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
+use crate::flow::Engine;
+use crate::flow::scope::Scope;
 use crate::function::registry;
-use crate::load::Engine;
-use crate::load::context::Scope;
-use crate::runtime::Runtime;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 /// Fewer calls say nothing about a hit rate. They count towards the next sample.
@@ -26,27 +25,7 @@ const DEFAULT_REST: Duration = Duration::from_mins(1);
 
 type Work = Box<dyn FnMut() -> BoxFuture<'static, ()> + Send>;
 
-impl Runtime {
-    /// Describes a job that runs `work` on this runtime, in this process, one run at a time.
-    ///
-    /// `work` usually awaits [`warm`](crate::warm) or [`build_filter`](Self::build_filter). If it
-    /// panics, that is logged and the job goes on.
-    pub fn warming_job<F>(&self, mut work: impl FnMut() -> F + Send + 'static) -> WarmingJobBuilder
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        WarmingJobBuilder {
-            engine: self.engine().clone(),
-            work: Box::new(move || work().boxed()),
-            at_start: false,
-            period: None,
-            bounds: Vec::new(),
-            rest: DEFAULT_REST,
-        }
-    }
-}
-
-/// Says when a job runs. See [`Runtime::warming_job`].
+/// Says when a job runs. See [`Runtime::warming_job`](crate::Runtime::warming_job).
 #[must_use = "the job does nothing until it is started"]
 pub struct WarmingJobBuilder {
     engine: Arc<Engine>,
@@ -58,6 +37,10 @@ pub struct WarmingJobBuilder {
 }
 
 impl WarmingJobBuilder {
+    pub(crate) fn new(engine: Arc<Engine>, work: Work) -> Self {
+        Self { engine, work, at_start: false, period: None, bounds: Vec::new(), rest: DEFAULT_REST }
+    }
+
     /// Runs as soon as the job is started.
     pub fn at_start(self) -> Self {
         Self { at_start: true, ..self }
@@ -102,7 +85,7 @@ impl WarmingJobBuilder {
         let (runs, counted) = watch::channel(0);
         let job = Job { engine: Arc::downgrade(&engine), work, period, bounds, rest, runs };
         let stop = CancellationToken::new();
-        let work = stop.clone().run_until_cancelled_owned(job.attend(at_start));
+        let work = stop.clone().run_until_cancelled_owned(job.keep_running(at_start));
         engine.tasks.spawn_on(&Handle::current(), work.map(drop));
         Ok(WarmingJob { runs: counted, stop })
     }
@@ -148,7 +131,7 @@ struct Job {
 }
 
 impl Job {
-    async fn attend(mut self, at_start: bool) {
+    async fn keep_running(mut self, at_start: bool) {
         if at_start {
             self.run().await;
         }
@@ -205,7 +188,7 @@ struct Counts {
 impl Counts {
     fn of(engine: &Weak<Engine>, function: usize) -> Self {
         let Some(engine) = engine.upgrade() else { return Self::default() };
-        let stats = engine.caches.families[function].stats();
+        let stats = engine.local.functions[function].stats();
         // No warming would turn a key that the filter denies into a hit.
         let misses = stats.misses.saturating_sub(stats.filtered);
         Self { hits: stats.hits(), calls: stats.hits() + misses }

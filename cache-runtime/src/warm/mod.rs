@@ -2,6 +2,11 @@
 
 mod items;
 mod job;
+#[cfg(feature = "test-util")]
+mod memory;
+mod offer;
+mod pairs;
+mod redis;
 mod report;
 
 use std::fmt;
@@ -15,8 +20,8 @@ use futures_util::{Stream, StreamExt};
 pub(crate) use self::items::{Iterated, Streamed};
 pub use self::items::{WarmItem, WarmItems};
 pub use self::job::{WarmingJob, WarmingJobBuilder};
-pub use self::report::{WarmFailure, WarmReport};
-use crate::load::Watch;
+use self::pairs::Warming;
+pub use self::report::{WarmCause, WarmFailure, WarmReport};
 
 /// Loads [entries](crate::Entry), or stores pairs of an entry and its function's result.
 ///
@@ -102,7 +107,7 @@ async fn run<'a, Item: WarmItem<'a>>(
     items: impl Stream<Item = Item>,
     Options { concurrency, mut on_progress }: Options<'a>,
 ) -> WarmReport {
-    let warming = items::Context { watch: Arc::new(Watch::begin()) };
+    let warming = items::Context(Arc::new(Warming::begin()));
     let concurrency = concurrency.unwrap_or(Item::CONCURRENCY);
     let batch_size = Item::BATCH_SIZE.min(concurrency);
     let mut position = 0;

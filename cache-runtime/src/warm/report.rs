@@ -1,6 +1,7 @@
 //! What a warming has done.
 
-use crate::load::{WarmCause, Warmed};
+use crate::error::RedisFault;
+use crate::guard::Rejected;
 
 const MOST_FAILURES_LISTED: usize = 100;
 
@@ -29,6 +30,40 @@ pub struct WarmFailure {
     pub position: u64,
     /// What went wrong.
     pub cause: WarmCause,
+}
+
+/// Why a key could not be warmed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WarmCause {
+    /// The body gave an error or timed out, or the pair's result is an error.
+    #[error("the load failed")]
+    Load,
+    /// The body panicked.
+    #[error("the load panicked")]
+    Panic,
+    /// The origin's breaker is open.
+    #[error(transparent)]
+    Refused(Rejected),
+    /// Redis did not take a pair.
+    #[error(transparent)]
+    Redis(RedisFault),
+    /// The key or a tag cannot be serialized.
+    #[error("a key or tag could not be serialized")]
+    Key,
+    /// A pair's value is too large, cannot be serialized, or is changed by serde.
+    #[error("the value cannot be shared")]
+    Unshareable,
+}
+
+/// What became of one key.
+#[derive(Clone, Debug)]
+pub(super) enum Warmed {
+    Stored,
+    /// It is fresh, is being loaded, or is not to be cached.
+    Skipped,
+    Outdated,
+    Failed(WarmCause),
 }
 
 impl WarmReport {

@@ -1,0 +1,168 @@
+//! Filters in Redis. Each is one string, laid out as `prelude.lua` says.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::FromRedisValue;
+
+use super::{Bits, Build, Built, FilterStore, Fingerprint, Geometry, JOURNAL_LIMIT, Presence};
+use crate::clock::{Clock, Moment, millis};
+use crate::error::RedisFault;
+use crate::redis::{Deadline, Request, Script};
+use crate::store::names::Prefix;
+use crate::store::redis::RedisStore;
+use crate::store::{LONGEST_EXPIRY, Pending};
+
+const PRELUDE: &str = include_str!("prelude.lua");
+static ADD: Script = Script::new(PRELUDE, include_str!("add.lua"));
+static BEGIN: Script = Script::new(PRELUDE, include_str!("begin.lua"));
+static JOURNAL: Script = Script::new(PRELUDE, include_str!("journal.lua"));
+static INSTALL: Script = Script::new(PRELUDE, include_str!("install.lua"));
+
+const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
+const SEAL: u32 = 165;
+const HEADER_BITS: u32 = 33 * 8;
+const RENEW_EVERY: Duration = Duration::from_hours(1);
+/// A build reads the journal until this little is new, since the script merges the rest slowly.
+const FEW_KEYS: usize = 1000;
+const MOST_JOURNAL_READS: usize = 8;
+
+pub(super) struct RedisFilters {
+    redis: Arc<RedisStore>,
+    seen: Mutex<HashMap<String, LastSeen>>,
+}
+
+/// What this process last saw of a filter.
+#[derive(Clone, Copy)]
+struct LastSeen {
+    /// Only a guess: any build, of any program, may have replaced the filter since.
+    geometry: Geometry,
+    renew_at: Moment,
+}
+
+impl RedisFilters {
+    pub(super) fn new(redis: Arc<RedisStore>) -> Self {
+        Self { redis, seen: Mutex::default() }
+    }
+
+    fn command(&self, name: &'static str, function: &str) -> Request {
+        Request::command(name, self.redis.names.key(Prefix::Filter, function))
+    }
+
+    fn script(&self, script: &'static Script, function: &str) -> Request {
+        Request::script(script, self.redis.names.key(Prefix::Filter, function))
+    }
+
+    fn renewing(&self, script: &'static Script, function: &str) -> Request {
+        self.script(script, function).number(millis(LONGEST_EXPIRY))
+    }
+
+    async fn ask<T: FromRedisValue>(&self, request: Request) -> Result<T, RedisFault> {
+        self.redis.link.send_one(request).await.parse()
+    }
+
+    /// Reads the filter's geometry and, in the same step, the key's bits under the guessed one.
+    async fn probe(
+        &self,
+        function: &str,
+        key: Fingerprint,
+        guess: Option<Geometry>,
+    ) -> Result<Option<(Geometry, Presence)>, RedisFault> {
+        let mut fields = vec![("u32", 0), ("u32", 32), ("u8", 64)];
+        if let Some(guess) = guess {
+            fields.push(("u8", HEADER_BITS + guess.bytes * 8));
+            fields.extend(guess.positions(key).map(|position| ("u1", HEADER_BITS + position)));
+        }
+        let get = |request: Request, (width, offset)| request.arg("GET").arg(width).number(offset);
+        let request = fields.into_iter().fold(self.command("BITFIELD_RO", function), get);
+        let reply: Vec<u32> = match self.ask(request).await {
+            Err(RedisFault::WrongType) => return Ok(None),
+            reply => reply?,
+        };
+        let &[MAGIC, bytes, hashes, ref rest @ ..] = &reply[..] else { return Ok(None) };
+        let geometry = u8::try_from(hashes).ok().and_then(|hashes| Geometry::new(bytes, hashes));
+        Ok(geometry.map(|geometry| match rest {
+            [SEAL, bits @ ..] if bits.contains(&0) => (geometry, Presence::Absent),
+            [SEAL, ..] => (geometry, Presence::Possible),
+            _ => (geometry, Presence::Unbuilt),
+        }))
+    }
+
+    async fn renew(&self, function: &str, geometry: Geometry) {
+        let renew_at = Clock::System.now() + RENEW_EVERY;
+        self.seen.lock().insert(function.to_owned(), LastSeen { geometry, renew_at });
+        // If this fails there are hundreds more chances before the key expires.
+        _ = self
+            .redis
+            .link
+            .send_one(self.command("PEXPIRE", function).number(millis(LONGEST_EXPIRY)))
+            .await;
+    }
+}
+
+impl FilterStore for RedisFilters {
+    fn check<'a>(&'a self, function: &'a str, key: Fingerprint) -> Pending<'a, Presence> {
+        Box::pin(async move {
+            let seen = || self.seen.lock().get(function).copied();
+            let mut guess = seen().map(|seen| seen.geometry);
+            for _ in 0..2 {
+                let Some((geometry, presence)) = self.probe(function, key, guess).await? else {
+                    break;
+                };
+                let now = Clock::System.now();
+                if seen().is_none_or(|seen| seen.geometry != geometry || now >= seen.renew_at) {
+                    self.renew(function, geometry).await;
+                }
+                if guess.replace(geometry) == Some(geometry) {
+                    return Ok(presence);
+                }
+            }
+            Ok(Presence::Unbuilt)
+        })
+    }
+
+    fn add<'a>(&'a self, function: &'a str, key: Fingerprint) -> Pending<'a, ()> {
+        Box::pin(self.ask(self.renewing(&ADD, function).arg(&key.0[..]).number(JOURNAL_LIMIT)))
+    }
+
+    fn remove<'a>(&'a self, function: &'a str) -> Pending<'a, ()> {
+        Box::pin(self.ask(self.command("DEL", function)))
+    }
+
+    fn begin<'a>(&'a self, function: &'a str) -> Pending<'a, Build> {
+        Box::pin(async move {
+            let (number, journal_start) = self.ask(self.renewing(&BEGIN, function)).await?;
+            Ok(Build { number, journal_start })
+        })
+    }
+
+    fn install<'a>(
+        &'a self,
+        function: &'a str,
+        build: Build,
+        mut bits: Bits,
+    ) -> Pending<'a, Built> {
+        Box::pin(async move {
+            let mut merged = build.journal_start;
+            for _ in 0..MOST_JOURNAL_READS {
+                let journal: Vec<u8> =
+                    self.ask(self.script(&JOURNAL, function).number(merged)).await?;
+                let keys = journal.as_chunks().0;
+                for &key in keys {
+                    bits.add(Fingerprint(key));
+                }
+                merged += keys.len();
+                if keys.len() <= FEW_KEYS {
+                    break;
+                }
+            }
+            let request = self.renewing(&INSTALL, function).number(build.number).number(merged);
+            let request = request.number(bits.geometry.hashes).arg(bits.bytes);
+            let installed =
+                self.redis.link.send(vec![request], Deadline::None).await.take().parse()?;
+            Ok(if installed { Built::Installed } else { Built::Interrupted })
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! The typed layer between generated code and the flow, which knows no types.
+//!
+//! An expansion asks a [`probe`] what the declared output is and can do, and gets a [`site`]. The
+//! site answers local hits, and otherwise converts between outputs and the flow's values around
+//! the steps of the flow. An [`entry`] is a site with arguments.
+
+mod bounds;
+mod entry;
+mod owned;
+mod probe;
+mod shape;
+mod site;
+mod typing;
+
+pub use entry::{Entry, Source};
+
+/// All that generated code names. It changes without notice, together with the macro.
+#[doc(hidden)]
+pub mod __private {
+    pub use std::option::Option::{None, Some};
+    pub use std::result::Result::{Err, Ok};
+    pub use std::time::Duration;
+
+    pub use inventory::submit;
+
+    pub use super::bounds::{absent, duration, part, ttl_of, weight_of};
+    pub use super::entry::start;
+    pub use super::owned::{copy, copy_some, keep};
+    pub use super::probe::returning;
+    pub use super::site::{Local, boxed, no_tags};
+    pub use super::typing::{Refusal, Traits};
+    pub use crate::flow::Step;
+    pub use crate::function::{Bloom, Function, Registration, Spec, Strategy, Tier, Timing};
+    pub use crate::key::{Exposure, Key};
+}

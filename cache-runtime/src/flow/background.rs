@@ -1,0 +1,200 @@
+//! Work in tasks of its own: cold loads that a caller awaits, and refreshes that nobody does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+
+use super::cache::{Cache, Target};
+use super::call::{Call, at};
+use super::engine::Engine;
+use super::flight::Role;
+use super::instance::Instance;
+use super::load::Load;
+use super::local_tier::LocalTier;
+use super::lookup::{Lookup, Next};
+use super::nesting::Enclosing;
+use super::outcome::{Loader, Outcome, OwnError};
+use super::run::run;
+use super::scope::Scope;
+use crate::function::ValueKind;
+use crate::function::policy::Class;
+use crate::invalidation::Floor;
+use crate::pins::{Due, PinnedKey};
+use crate::tasks::joined;
+
+/// The background work that served values need, once their function has supplied the body.
+pub struct Refresh(Box<Call>);
+
+impl Refresh {
+    /// `None` if they need none.
+    pub(super) fn of(call: Call) -> Option<Self> {
+        let needs_pin = call.lookups.iter().any(|lookup| needs_pin(&call.cache, lookup));
+        (needs_pin || call.has(Next::Refresh)).then(|| Self(Box::new(call)))
+    }
+
+    /// Starts it, and returns at once.
+    pub fn start(self, loader: impl Loader) {
+        self.start_erased(Arc::new(loader));
+    }
+
+    fn start_erased(self, loader: Arc<dyn Loader>) {
+        for lookup in self.0.lookups.iter().filter(|lookup| needs_pin(&self.0.cache, lookup)) {
+            pin(&self.0.cache, &lookup.target, &loader);
+        }
+        if self.0.has(Next::Refresh) {
+            refresh(*self.0, loader);
+        }
+    }
+}
+
+/// Runs a caller's load in a task of its own, unless it is not to be cached.
+pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Result<Outcome, OwnError> {
+    let Call { cache, lookups, .. } = &load.call;
+    if lookups[0].role() == Role::Bystander || !cache.loads_in_background() {
+        return load_here(load, &loader).await;
+    }
+    let (scope, its_loader) = (Scope::on(cache.engine.clone()), loader.clone());
+    let work = Box::pin(async move {
+        if has_same_key_here(&load.call, &*its_loader) {
+            Ok(load_here(load, &its_loader).await)
+        } else {
+            Err(load)
+        }
+    });
+    match joined(tokio::spawn(scope.around(work).in_current_span())).await {
+        Ok(outcome) => outcome,
+        Err(load) => load_here(load, &loader).await,
+    }
+}
+
+async fn load_here(mut load: Box<Load>, loader: &Arc<dyn Loader>) -> Result<Outcome, OwnError> {
+    Box::pin(load.run_to_end(&**loader)).await?;
+    let outcome = load.call.take_outcome();
+    let (cache, lookup) = (&load.call.cache, &load.call.lookups[0]);
+    if let Outcome::Loaded(value) = &outcome
+        && lookup.role() != Role::Bystander
+        && cache.class(lookup.target.key()) == Class::Pinned
+        && (cache.hooks().kind)(&**value) == ValueKind::Value
+    {
+        pin(cache, &lookup.target, loader);
+    }
+    Ok(outcome)
+}
+
+/// Queues the keys in [`Next::Refresh`] for a worker, unless the queue is full.
+fn refresh(mut call: Call, loader: Arc<dyn Loader>) -> Option<JoinHandle<Option<Due>>> {
+    let engine = call.cache.engine.clone();
+    let Ok(queued) = engine.refresh_queue.clone().try_acquire_owned() else {
+        at(&mut call.lookups, Next::Refresh).for_each(|lookup| lookup.put_off(&call.cache));
+        return None;
+    };
+    call.enclosing = Enclosing::default();
+    at(&mut call.lookups, Next::Refresh).for_each(|lookup| lookup.next = Next::Read);
+    let span = tracing::info_span!("cache.refresh", function = &*call.cache.function().name);
+    let work = async move {
+        let (_queued, engine) = (queued, call.cache.engine.clone());
+        if !has_same_key_here(&call, &*loader) {
+            return Due::Unknown;
+        }
+        let worker = engine.refresh_workers.acquire().await;
+        let mut reload = Box::pin(reload(call, &*loader));
+        // A hung load keeps its place in the queue, but gives its worker back.
+        let in_time = tokio::time::timeout(engine.config.refresh.takeover_after, &mut reload).await;
+        drop(worker);
+        if let Ok(due) = in_time { due } else { reload.await }
+    };
+    let work = Scope::on(engine.clone()).around(Box::pin(work.instrument(span)));
+    Some(engine.tasks.spawn_on(&Handle::current(), work))
+}
+
+/// Says when the call's first key should next be reloaded.
+async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
+    let due = |call: &Call| match &call.lookups[0].sighting.record {
+        Some(record) if record.class == Class::Null => Due::Never,
+        Some(record) if call.cache.now() < record.fresh_until => Due::At(record.fresh_until),
+        _ => Due::Unknown,
+    };
+    run(&mut call).await;
+    if !call.has(Next::Load) {
+        return due(&call);
+    }
+    let mut load = Load::begin(call);
+    _ = load.run_to_end(loader).await;
+    due(&load.call)
+}
+
+/// Whether `key(...)` gives the caller's key in this task too. If not, the body would load another
+/// key's value here, so from now on the function loads in its caller's task.
+fn has_same_key_here(Call { cache, lookups, .. }: &Call, loader: &dyn Loader) -> bool {
+    let key = catch_unwind(AssertUnwindSafe(|| loader.key()));
+    let is_same =
+        key.is_ok_and(|key| key.is_none_or(|key| key.as_ref() == Ok(lookups[0].target.key())));
+    if !is_same && !cache.instance.loads_in_caller.swap(true, Relaxed) {
+        cache.instance.pins.clear();
+        tracing::warn!(
+            function = &*cache.function().name,
+            "`key(...)` depends on the caller's task, so this function loads there, not in the background"
+        );
+    }
+    is_same
+}
+
+fn needs_pin(cache: &Cache, lookup: &Lookup) -> bool {
+    let record = lookup.sighting.record.as_ref().filter(|_| lookup.role() != Role::Bystander);
+    record.is_some_and(|record| cache.needs_pin(lookup.target.key(), record))
+}
+
+fn pin(Cache { engine, instance }: &Cache, target: &Target, loader: &Arc<dyn Loader>) {
+    let most = engine.config.refresh.max_pinned;
+    instance.pins.pin(target.key(), most, (engine.local.clock, &engine.tasks), || Pinned {
+        engine: Arc::downgrade(engine),
+        local: engine.local.clone(),
+        instance: instance.clone(),
+        target: target.clone(),
+        loader: loader.clone(),
+    });
+}
+
+struct Pinned {
+    /// Weak, so that pins do not keep a dropped runtime alive.
+    engine: Weak<Engine>,
+    local: Arc<LocalTier>,
+    instance: Arc<Instance>,
+    target: Target,
+    loader: Arc<dyn Loader>,
+}
+
+impl PinnedKey for Pinned {
+    fn floors(&self) -> impl Iterator<Item = &Floor> {
+        let function = &self.local.functions[self.target.at.variant.index];
+        self.target.tags.iter().chain([&function.floor, &self.local.gap])
+    }
+
+    async fn reload_if_due(&self) -> Due {
+        let Some(engine) = self.engine.upgrade() else { return Due::Never };
+        let cache = Cache { engine, instance: self.instance.clone() };
+        match cache.fresh_copy(&self.target) {
+            Some(copy) if copy.class == Class::Null => return Due::Never,
+            Some(copy) => return Due::At(copy.fresh_until),
+            None => {}
+        }
+        let start = (Role::Caller, Next::Refresh);
+        let mut call = Call::new(cache, [self.target.clone()], start, Enclosing::default());
+        let has_begun = call.lookups[0].begin_due_refresh(&call.cache);
+        let Some(task) = has_begun.then(|| refresh(call, self.loader.clone())).flatten() else {
+            return Due::Unknown;
+        };
+        task.await.ok().flatten().unwrap_or(Due::Unknown)
+    }
+}
+
+impl Drop for Pinned {
+    /// The next call pins the key again, on a tokio runtime that lives.
+    fn drop(&mut self) {
+        self.instance.copies.end_quiet(self.target.key());
+    }
+}

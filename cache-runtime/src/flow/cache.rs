@@ -1,0 +1,204 @@
+//! One instantiation of a function on one runtime: its copies, and the facts that they are judged by.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::flight::Now;
+use super::freshness::{Conditions, Freshness};
+use super::instance::{FunctionState, Instance};
+use super::setback::Setback;
+use crate::clock::Moment;
+use crate::function::policy::{Class, Policy};
+use crate::function::{Hooks, Strategy, Tier, Value};
+use crate::invalidation::{TagFloors, Tick};
+use crate::key::Key;
+use crate::local::{LocalCopy, Record};
+use crate::stats::Counters;
+use crate::store::{Address, Store, any_tag};
+
+#[derive(Clone)]
+pub(crate) struct Cache {
+    pub(crate) engine: Arc<Engine>,
+    pub(super) instance: Arc<Instance>,
+}
+
+/// One key with its tags.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) at: Address,
+    pub(super) tags: TagFloors,
+}
+
+impl Target {
+    pub(super) fn key(&self) -> &Key {
+        &self.at.key
+    }
+}
+
+impl Cache {
+    pub(super) fn target(&self, key: Key, mut tags: Vec<Key>) -> Target {
+        if !tags.is_empty() {
+            tags.push(any_tag());
+        }
+        let floors = self.engine.local.tags.floors(&tags);
+        Target { at: Address { variant: self.instance.variant.clone(), key, tags }, tags: floors }
+    }
+
+    pub(super) fn function(&self) -> &FunctionState {
+        &self.engine.local.functions[self.instance.variant.index]
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.function().policy
+    }
+
+    pub(super) fn counters(&self) -> &Counters {
+        &self.function().counters
+    }
+
+    pub(crate) fn hooks(&self) -> &Hooks {
+        &self.instance.hooks
+    }
+
+    /// The store that shares this function's values.
+    pub(crate) fn store(&self) -> Option<&dyn Store> {
+        self.engine.store.as_deref().filter(|_| self.policy().tier != Tier::Local)
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        self.engine.local.clock.now()
+    }
+
+    pub(crate) fn tick(&self) -> Tick {
+        self.engine.local.ticker.take()
+    }
+
+    pub(super) fn loads_in_background(&self) -> bool {
+        self.policy().strategy != Strategy::Mutex
+            && !self.instance.loads_in_caller.load(Ordering::Relaxed)
+    }
+
+    /// Values of the key from before this were dropped by `clear` or a tag.
+    pub(super) fn floor(&self, target: &Target) -> Tick {
+        self.function().floor.get().max(target.tags.highest())
+    }
+
+    /// What the key's flight decides by.
+    pub(super) fn flight_time(&self, target: &Target) -> Now {
+        let (time, floor) = (self.now(), self.floor(target).max(self.engine.local.gap.get()));
+        Now { time, floor, takeover: time + self.engine.config.refresh.takeover_after }
+    }
+
+    /// The class of the key's value, unless that is `None`.
+    pub(super) fn class(&self, key: &Key) -> Class {
+        let is_pinnable = self.policy().strategy == Strategy::NeverExpire
+            && self.loads_in_background()
+            && self.instance.pins.has_place_for(key, self.engine.config.refresh.max_pinned);
+        if is_pinnable { Class::Pinned } else { Class::Ordinary }
+    }
+
+    pub(super) fn needs_pin(&self, key: &Key, record: &Record) -> bool {
+        record.class == Class::Pinned
+            && !self.instance.pins.contains(key)
+            && self.class(key) == Class::Pinned
+    }
+
+    pub(super) fn setback(&self, target: &Target) -> Option<Setback> {
+        let setback = self.instance.setbacks.get(target.key());
+        setback.filter(|setback| setback.as_of >= self.flight_time(target).floor)
+    }
+
+    /// The copy in the process, unless it is known to be invalidated.
+    pub(super) fn copy(&self, target: &Target) -> Option<(Record, Freshness)> {
+        let mut record = self.instance.copies.visit(target.key(), |copy| {
+            let floor = self.function().floor.get().max(copy.tags.highest());
+            (copy.record.as_of >= floor).then(|| copy.record.clone())
+        })??;
+        if record.class != Class::Null {
+            record.class = self.class(target.key());
+        }
+        let freshness = self.judge(target, &record);
+        Some((record, freshness))
+    }
+
+    /// The key's copy, if it is trusted and fresh.
+    pub(crate) fn fresh_copy(&self, target: &Target) -> Option<Record> {
+        let (record, _) = self.copy(target).filter(|(_, freshness)| freshness.is_trusted())?;
+        (self.now() < record.fresh_until).then_some(record)
+    }
+
+    /// Gathers the facts, and leaves the decision to [`Freshness`].
+    pub(super) fn judge(&self, target: &Target, record: &Record) -> Freshness {
+        let (engine, policy) = (&*self.engine, self.policy());
+        let grace = policy.grace(record.class);
+        let loads_in_background = self.loads_in_background();
+        let is_hot = loads_in_background
+            && policy.strategy == Strategy::LogicalExpire
+            && engine
+                .hotspot
+                .as_ref()
+                .is_some_and(|it| it.is_hot(target.at.variant.index, target.key()));
+        let lead = is_hot.then(|| {
+            let life = record.fresh_until.since(record.born);
+            self.function().load_time.lead(life, engine.config.hotspot.refresh_before)
+        });
+        let conditions = Conditions {
+            now: self.now(),
+            hearing: engine.store.as_ref().filter(|it| it.is_up()).map(|_| engine.local.hearing()),
+            loads_in_background,
+            is_failing: grace.stale_if_error < grace.max_stale
+                && self.setback(target).is_some_and(|setback| setback.failures > 0),
+            lead: lead.unwrap_or(Duration::ZERO),
+        };
+        Freshness::of(record, policy, conditions)
+    }
+
+    /// Makes `record` the process's copy, if it `is_current` when it is put in.
+    pub(super) fn keep(
+        &self,
+        target: &Target,
+        (record, freshness): (&Record, &Freshness),
+        is_current: impl FnOnce() -> bool,
+    ) {
+        let (copies, key) = (&self.instance.copies, target.key());
+        if record.fresh_until == Moment::PAST {
+            // Its `ttl` is zero: it replaces the old value, and is not kept itself.
+            copies.remove_if(key, |copy| copy.as_of < record.as_of && is_current());
+        } else if self.policy().tier != Tier::Redis {
+            let quiet_until = self.quiet_until(key, record, freshness, Moment::PAST);
+            let copy = LocalCopy::new(record.clone(), target.tags.clone(), quiet_until);
+            self.counters().evictions.add(copies.insert(key, copy, is_current));
+        }
+    }
+
+    /// Lets hits take the key's copy until it is due, or until `refresh_put_off` if that is later.
+    pub(super) fn quiet(&self, target: &Target, refresh_put_off: Moment) {
+        // It is judged anew, since `expire` may have replaced it.
+        self.instance.copies.visit(target.key(), |copy| {
+            let freshness = self.judge(target, &copy.record);
+            copy.set_quiet_until(self.quiet_until(
+                target.key(),
+                &copy.record,
+                &freshness,
+                refresh_put_off,
+            ));
+        });
+    }
+
+    fn quiet_until(
+        &self,
+        key: &Key,
+        record: &Record,
+        freshness: &Freshness,
+        put_off: Moment,
+    ) -> Moment {
+        if self.needs_pin(key, record) { Moment::PAST } else { freshness.quiet_until(put_off) }
+    }
+
+    pub(super) fn weigh(&self, value: &Value, encoded: usize) -> u32 {
+        let weight = self.hooks().weigh.as_ref().map_or(encoded, |weigh| weigh(&**value));
+        u32::try_from(weight).unwrap_or(u32::MAX)
+    }
+}

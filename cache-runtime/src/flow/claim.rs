@@ -1,0 +1,223 @@
+//! The steps from "there is nothing to serve" to the right to load: guard, claim and wait.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::cache::Cache;
+use super::call::{Call, at};
+use super::flight::{Role, Stage, Turn};
+use super::lookup::{Awaited, Lookup, Next};
+use super::renewal::Stake;
+use crate::guard::{Origin, Patience, Rejected};
+use crate::invalidation::{Floor, any_above};
+use crate::store::{Claim, Claimed, Mode, View};
+
+/// A waiter that is woken this often with nothing to read loads without the lease.
+const MOST_FUTILE_WAKES: u32 = 2;
+/// A fence outlasts this many leases, so that a late renewal does not void a load.
+const LEASES_PER_FENCE: u32 = 4;
+
+/// Lets each key wait for a load that this process has under way. For the others, it passes the
+/// origin's breaker and `max_concurrent`: before the lease, so that a queue holds no process back.
+pub(super) async fn guard(call: &mut Call) {
+    at(&mut call.lookups, Next::Guard).for_each(|lookup| take_turn(lookup, &call.cache));
+    let (None, true) = (&call.permit, call.has(Next::Claim)) else { return };
+    let Some(origin) = origin(&call.cache).cloned() else { return };
+    let (patience, held) = (patience(call), &call.enclosing.held);
+
+    let mut next = Next::Claim;
+    let admitted = if let Some(at_once) = origin.try_admit(patience, held) {
+        at_once
+    } else {
+        at(&mut call.lookups, Next::Claim).for_each(|it| it.seat.set_stage(Stage::Queued));
+        // Someone may load meanwhile.
+        next = Next::Read;
+        Box::pin(origin.admit(patience, held)).await
+    };
+    match admitted {
+        Ok(permit) => call.permit = Some(permit),
+        Err(why) => return refuse(call, Next::Claim, &why),
+    }
+    at(&mut call.lookups, Next::Claim).filter(|it| it.role().runs()).for_each(|it| it.next = next);
+}
+
+/// Asks the store for the keys' leases. Then it passes `max_qps`: after the lease, so that only a
+/// load that will run uses a turn.
+pub(super) async fn claim(call: &mut Call) {
+    let Call { cache, lookups, .. } = call;
+    let mut claiming: SmallVec<[(&mut Lookup, Claim); 1]> = SmallVec::new();
+    for lookup in at(lookups, Next::Claim) {
+        // Without an answer from the store, the process loads for itself.
+        lookup.next = Next::Load;
+        if let Some(claim) = claim_for(lookup, cache) {
+            lookup.stake = Some(Stake::Unanswered(claim));
+            claiming.push((lookup, claim));
+        }
+    }
+    if let (Some(store), false) = (cache.store(), claiming.is_empty()) {
+        let claims: SmallVec<[_; 1]> =
+            claiming.iter().map(|(it, claim)| (&it.target.at, *claim)).collect();
+        let answers = store.claim(&claims).await;
+        drop(claims);
+        for ((lookup, _), answer) in claiming.iter_mut().zip(answers) {
+            if let Ok(claimed) = answer {
+                take_answer(lookup, cache, &claimed);
+            }
+        }
+    }
+    drop(claiming);
+
+    let (true, Some(permit)) = (call.has(Next::Load), &mut call.permit) else { return };
+    for refresh in at(&mut call.lookups, Next::Load).filter(|it| it.role() == Role::Refresh) {
+        refresh.seat.set_stage(Stage::Queued);
+    }
+    if let Err(why) = Box::pin(permit.pace()).await {
+        refuse(call, Next::Load, &why);
+    }
+}
+
+/// Sleeps until some key can go on. Each that can is set to its next step.
+pub(super) async fn wait(call: &mut Call) {
+    let Call { cache, enclosing, lookups, permit } = call;
+    loop {
+        // Read before the look, so that no change after it goes unnoticed.
+        let ticks: SmallVec<[_; 4]> = floors(cache, lookups).map(Floor::get).collect();
+        for lookup in &mut *lookups {
+            resume_if_over(lookup, cache);
+        }
+        let waiting = lookups.iter().filter(|lookup| matches!(lookup.next, Next::Wait(_)));
+        let Some(until) = waiting.map(|lookup| lookup.wait_until).min() else { return };
+        if lookups.iter().any(|lookup| lookup.next == Next::Read) {
+            return;
+        }
+        *permit = None;
+        let _waiting = enclosing.held.waiting();
+        let changed = any_above(floors(cache, lookups).zip(ticks));
+        tokio::select! {
+            biased;
+            () = changed => {}
+            () = cache.engine.local.clock.sleep_until(until) => {}
+        }
+    }
+}
+
+/// All that can end a wait early.
+fn floors<'a>(cache: &'a Cache, lookups: &'a [Lookup]) -> impl Iterator<Item = &'a Floor> {
+    let local = &cache.engine.local;
+    let own = lookups.iter().flat_map(|it| it.target.tags.iter().chain([&it.seat.flight.changes]));
+    own.chain([&cache.function().floor, &local.gap, &local.outage])
+}
+
+fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {
+    let Next::Wait(awaited) = lookup.next else { return };
+    let (now, read_at) = (cache.flight_time(&lookup.target), lookup.sighting.as_of);
+    let turn = match awaited {
+        Awaited::Leader => lookup.seat.turn(now),
+        Awaited::Load => lookup.seat.advance(now),
+        Awaited::Lease => {
+            let has_news =
+                lookup.seat.news() != lookup.sighting.news || cache.floor(&lookup.target) > read_at;
+            let was_cut_off = now.floor.max(cache.engine.local.outage.get()) > read_at;
+            count_wake(lookup, has_news);
+            match lookup.seat.outcome() {
+                Some(outcome) => Turn::Take(outcome),
+                None if has_news || was_cut_off || now.time >= lookup.wait_until => Turn::Go,
+                None => Turn::Wait(lookup.wait_until),
+            }
+        }
+    };
+    match turn {
+        Turn::Take(outcome) => lookup.take(cache, outcome),
+        Turn::Go => lookup.next = Next::Read,
+        Turn::Wait(until) => lookup.wait_until = until,
+    }
+}
+
+fn count_wake(lookup: &mut Lookup, is_futile: bool) {
+    if let Some((futile_wakes, _)) = &mut lookup.patience {
+        *futile_wakes += u32::from(is_futile);
+    }
+}
+
+fn take_turn(lookup: &mut Lookup, cache: &Cache) {
+    lookup.next = Next::Claim;
+    if !lookup.role().runs() {
+        return;
+    }
+    let now = cache.flight_time(&lookup.target);
+    lookup.patience.get_or_insert((0, now.takeover + cache.engine.config.refresh.takeover_after));
+    match lookup.seat.advance(now) {
+        Turn::Go => {}
+        Turn::Take(outcome) => lookup.take(cache, outcome),
+        Turn::Wait(_) if lookup.role() == Role::Refresh => lookup.give_way(),
+        Turn::Wait(until) => lookup.wait_for(Awaited::Load, until),
+    }
+}
+
+fn origin(cache: &Cache) -> Option<&Arc<Origin>> {
+    cache.engine.origins.get(cache.function().function.spec.origin)
+}
+
+/// What the load does when the guard has no room for it.
+fn patience(call: &Call) -> Patience {
+    let mut claiming = call.lookups.iter().filter(|lookup| lookup.next == Next::Claim);
+    if claiming.clone().all(Lookup::is_unawaited) {
+        Patience::Background
+    } else if call.cache.hooks().refusable || claiming.all(|lookup| lookup.outcome.is_some()) {
+        Patience::Refusable
+    } else {
+        Patience::Waits
+    }
+}
+
+fn refuse(call: &mut Call, step: Next, why: &Rejected) {
+    call.permit = None;
+    call.cache.counters().count_refusal(why);
+    at(&mut call.lookups, step).for_each(|lookup| lookup.refuse(&call.cache, why.clone()));
+}
+
+/// `None` where there is no store to ask, or it has just failed this call.
+fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
+    cache.store()?;
+    let has_given_up =
+        |(futile_wakes, until)| futile_wakes >= MOST_FUTILE_WAKES || cache.now() >= until;
+    let (view, mode) = match lookup.role() {
+        Role::Bystander => return None,
+        Role::Replacement => (View::default(), Mode::Beside),
+        _ if lookup.patience.is_some_and(has_given_up) => (lookup.sighting.view?, Mode::Beside),
+        Role::Caller | Role::Refresh => (lookup.sighting.view?, Mode::Exclusive),
+    };
+    let settings = &cache.engine.config.refresh;
+    Some(Claim {
+        view,
+        process: cache.engine.process,
+        number: cache.engine.serial(),
+        mode,
+        lease: settings.lock_timeout.min(settings.takeover_after),
+        fence_for: settings.lock_timeout.saturating_mul(LEASES_PER_FENCE),
+    })
+}
+
+fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
+    lookup.stake = None;
+    match *claimed {
+        Claimed::Granted(grant) => {
+            lookup.stake = Some(Stake::Granted(grant));
+            cache.engine.renewals.as_ref().inspect(|it| it.add(&lookup.target.at, grant.claim));
+        }
+        Claimed::Changed => {
+            count_wake(lookup, true);
+            lookup.next = Next::Read;
+        }
+        // A caller that reloads a stale value has that to return.
+        Claimed::Held(_) if lookup.outcome.is_some() => lookup.put_off(cache),
+        Claimed::Held(left) => {
+            let ends = cache.now() + left;
+            lookup.wait_for(
+                Awaited::Lease,
+                lookup.patience.map_or(ends, |(_, until)| until.min(ends)),
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What a runtime holds in the process for one function, and for each of its instantiations.
+
+use std::any::TypeId;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::flight::Flights;
+use super::outcome::{Hit, Outcome};
+use super::setback::Setbacks;
+use super::tally::Tallies;
+use crate::clock::Moment;
+use crate::function::policy::{Class, Policy};
+use crate::function::registry::Named;
+use crate::function::{Function, Hooks, Strategy, Tier};
+use crate::hot::LoadTime;
+use crate::invalidation::{Floor, Tick};
+use crate::key::Key;
+use crate::local::Copies;
+use crate::pins::Pins;
+use crate::stats::{Counters, FunctionStats};
+use crate::store::{Effect, LONGEST_EXPIRY, Variant};
+
+/// A function's instantiations share a policy, counters and invalidations.
+pub(crate) struct FunctionState {
+    pub(super) function: &'static Function,
+    pub(super) name: Arc<str>,
+    pub(super) policy: Policy,
+    pub(super) counters: Counters,
+    pub(super) load_time: LoadTime,
+    /// Raised by `clear`.
+    pub(super) floor: Floor,
+    first: OnceLock<Arc<Instance>>,
+}
+
+impl FunctionState {
+    pub(super) fn new(named: &Named, policy: Policy) -> Self {
+        let (counters, load_time, floor, first) = Default::default();
+        let (function, name) = (named.function, named.name.clone());
+        Self { function, name, policy, counters, load_time, floor, first }
+    }
+
+    /// The instantiations that have been called.
+    pub(super) fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        std::iter::successors(self.first.get(), |instance| instance.next.get())
+    }
+
+    #[inline]
+    pub(super) fn find(&self, id: TypeId) -> Option<&Arc<Instance>> {
+        let mut instance = self.first.get()?;
+        while instance.id != id {
+            instance = instance.next.get()?;
+        }
+        Some(instance)
+    }
+
+    pub(super) fn find_or_add(&self, id: TypeId, hooks: &dyn Fn() -> Hooks) -> &Arc<Instance> {
+        let mut place = &self.first;
+        loop {
+            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, hooks())));
+            if instance.id == id {
+                return instance;
+            }
+            place = &instance.next;
+        }
+    }
+
+    pub(crate) fn stats(&self) -> FunctionStats {
+        let mut stats = self.counters.snapshot(&self.name);
+        for instance in self.instances() {
+            let (entries, bytes) = instance.copies.size();
+            stats.local_hits += instance.tallies.hits(Hit::Local);
+            stats.stale_hits += instance.tallies.hits(Hit::Stale);
+            stats.entries += entries;
+            stats.bytes += bytes;
+            stats.pinned += instance.pins.len();
+        }
+        stats
+    }
+}
+
+/// One instantiation of a function.
+pub(super) struct Instance {
+    id: TypeId,
+    pub(super) copies: Copies,
+    pub(super) tallies: Tallies,
+    pub(super) hooks: Hooks,
+    pub(super) variant: Arc<Variant>,
+    pub(super) flights: Flights<Outcome>,
+    pub(super) setbacks: Setbacks,
+    pub(super) pins: Arc<Pins>,
+    /// Set once the key has come out differently in another task.
+    pub(super) loads_in_caller: AtomicBool,
+    pub(super) has_read_ahead: AtomicBool,
+    next: OnceLock<Arc<Instance>>,
+}
+
+impl Instance {
+    fn new(state: &FunctionState, id: TypeId, hooks: Hooks) -> Self {
+        let policy = &state.policy;
+        let max_entries = if policy.tier == Tier::Redis { 0 } else { policy.max_entries };
+        let longest_lived = match policy.strategy {
+            Strategy::NeverExpire => Class::Pinned,
+            Strategy::Mutex | Strategy::LogicalExpire => Class::Ordinary,
+        };
+        let variant = Variant {
+            function: state.name.clone(),
+            index: state.function.index(),
+            id: format!("{}:{:016x}", state.function.spec.version, xxh3_64(hooks.types.as_bytes())),
+            lasting: policy.outlasts(LONGEST_EXPIRY),
+            grace: policy.grace(longest_lived).longest(),
+        };
+        Self {
+            id,
+            copies: Copies::new(max_entries, policy.max_bytes),
+            tallies: Tallies::new(),
+            hooks,
+            variant: Arc::new(variant),
+            flights: Flights::new(),
+            setbacks: Setbacks::default(),
+            pins: Arc::default(),
+            loads_in_caller: AtomicBool::new(false),
+            has_read_ahead: AtomicBool::new(false),
+            next: OnceLock::new(),
+        }
+    }
+
+    /// Applies an invalidation of one key. The flight comes first, so that it keeps nothing after.
+    pub(super) fn invalidate(&self, key: &Key, effect: Effect, floor: Tick, now: Moment) {
+        self.flights.void(key, floor);
+        match effect {
+            Effect::Drop => self.copies.remove_if(key, |_| true),
+            Effect::Expire => self.copies.expire(key, now),
+            Effect::KeepOnly(kept) => self.copies.remove_if(key, |record| record.revision != kept),
+        }
+        self.setbacks.forget(key);
+        self.pins.outdate(key);
+    }
+
+    /// Frees all that it holds.
+    pub(super) fn empty(&self) {
+        self.copies.clear();
+        self.setbacks.clear();
+        self.pins.clear();
+    }
+}

@@ -1,0 +1,89 @@
+//! What generated code holds while it runs the body.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+
+use super::background;
+use super::call::Call;
+use super::load::Load;
+use super::lookup::Next;
+use super::outcome::{Failure, Loader, Outcome, OwnError};
+use crate::function::Value;
+use crate::guard::Rejected;
+
+/// The right to run a function's body. If it is dropped, the next waiter gets it at once.
+pub struct Lease(Option<Box<Load>>);
+
+impl Lease {
+    /// For a body that runs with no cache, guard or timeout around it.
+    pub(crate) const BARE: Self = Self(None);
+
+    /// The lease of a call that has been run, if it has keys to load. Otherwise its outcome.
+    pub(crate) fn of(mut call: Call) -> Result<Self, Option<Outcome>> {
+        if call.has(Next::Load) { Ok(Self::new(call)) } else { Err(call.outcome()) }
+    }
+
+    pub(super) fn new(call: Call) -> Self {
+        Self(Some(Load::begin(call)))
+    }
+
+    /// Runs the body in this task. It is boxed so that no wrapper holds a second copy.
+    ///
+    /// # Errors
+    ///
+    /// If it outlasts the function's `timeout`.
+    pub fn run<F: Future>(
+        &self,
+        body: F,
+    ) -> impl Future<Output = Result<F::Output, Rejected>> + use<F> {
+        let body = Box::pin(body);
+        match &self.0 {
+            Some(load) => Either::Left(load.run(body)),
+            None => Either::Right(body.map(Ok)),
+        }
+    }
+
+    /// Runs the body in a task of its own, which finishes even if the caller leaves.
+    #[must_use]
+    pub fn spawn(self, loader: impl Loader) -> BoxFuture<'static, Result<Outcome, OwnError>> {
+        self.spawn_erased(Arc::new(loader))
+    }
+
+    fn spawn_erased(
+        self,
+        loader: Arc<dyn Loader>,
+    ) -> BoxFuture<'static, Result<Outcome, OwnError>> {
+        Box::pin(async move {
+            let Some(load) = self.0 else {
+                return loader.load().await.map(Outcome::Loaded).map_err(|(error, _)| error);
+            };
+            background::load(load, loader).await
+        })
+    }
+
+    /// Stores the value that the body made, and hands it to those who wait.
+    pub(crate) fn fill(self, value: Value) -> BoxFuture<'static, Outcome> {
+        Box::pin(async move {
+            let Some(mut load) = self.0 else { return Outcome::Loaded(value) };
+            // A call does not fail with the store, which replays what it is owed.
+            _ = load.fill(value.clone()).await;
+            Outcome::Loaded(value)
+        })
+    }
+
+    /// Ends a load that gave an error. Returns a stale value if one stands in for it.
+    pub(crate) fn fail(self, failure: &Failure) -> Option<Value> {
+        self.0?.fail(failure)
+    }
+
+    /// Ends a load that has timed out.
+    pub(crate) fn time_out(self, why: Rejected) -> Outcome {
+        let outcome = self.0.and_then(|mut load| {
+            load.time_out(&why);
+            load.call.outcome()
+        });
+        outcome.unwrap_or(Outcome::Refused(why))
+    }
+}

@@ -1,0 +1,260 @@
+//! One key of a call: how far it has come, and the ways in which it can end.
+
+use std::time::Duration;
+
+use super::cache::{Cache, Target};
+use super::flight::{Ending, Member, Role, Seat};
+use super::nesting::{Cycle, Enclosing, WaitEdge};
+use super::outcome::{Outcome, SharedError};
+use super::renewal::Stake;
+use super::setback::Setback;
+use crate::clock::Moment;
+use crate::function::Tier;
+use crate::function::policy::back_off;
+use crate::guard::Rejected;
+use crate::invalidation::Tick;
+use crate::local::Record;
+use crate::store::View;
+
+/// How long callers serve a due value before one asks again whether its reload is done.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+
+/// The step that a key takes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Look,
+    Join,
+    Read,
+    Filter,
+    Guard,
+    Claim,
+    Load,
+    Wait(Awaited),
+    /// It has its answer, and goes on to [`Next::Read`] in a background task.
+    Refresh,
+    Done,
+}
+
+/// What a key waits for, at most until its [`Lookup::wait_until`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    /// Another call of this process, before it has read anything itself.
+    Leader,
+    /// Another load of this process.
+    Load,
+    /// Another process's lease.
+    Lease,
+}
+
+pub(super) struct Lookup {
+    pub(super) target: Target,
+    pub(super) seat: Seat<Outcome>,
+    pub(super) next: Next,
+    /// A caller that reloads a due value has this already, and keeps it if the reload is put off.
+    pub(super) outcome: Option<Outcome>,
+    pub(super) sighting: Sighting,
+    pub(super) stake: Option<Stake>,
+    pub(super) wait_until: Moment,
+    /// How often it has been woken with nothing to read, and until when it waits for leases at all.
+    /// Absent until it first needs a load.
+    pub(super) patience: Option<(u32, Moment)>,
+    enclosing_waits: Option<WaitEdge>,
+}
+
+/// What the last read found.
+pub(super) struct Sighting {
+    /// The best value, which may stand in if the load fails.
+    pub(super) record: Option<Record>,
+    /// What the store showed, if it was asked and answered.
+    pub(super) view: Option<View>,
+    /// When the read began.
+    pub(super) as_of: Tick,
+    /// The flight's count of news then.
+    pub(super) news: u64,
+}
+
+impl Lookup {
+    pub(super) fn new(
+        cache: &Cache,
+        target: Target,
+        (role, next): (Role, Next),
+        within: &Enclosing,
+    ) -> Self {
+        let since = cache.engine.local.ticker.current();
+        let member = |id| Member { id, since, role, holds_permit: !within.held.is_empty() };
+        Self {
+            seat: cache.instance.flights.join(target.key(), member),
+            target,
+            next,
+            outcome: None,
+            sighting: Sighting { record: None, view: None, as_of: Tick::FIRST, news: 0 },
+            stake: None,
+            wait_until: Moment::PAST,
+            patience: None,
+            enclosing_waits: None,
+        }
+    }
+
+    pub(super) fn role(&self) -> Role {
+        self.seat.member.role
+    }
+
+    /// Whether it is a refresh that no call is waiting for.
+    pub(super) fn is_unawaited(&self) -> bool {
+        self.role() == Role::Refresh && self.outcome.is_none()
+    }
+
+    /// Notes that the enclosing load waits for this key, unless that would be waiting for itself.
+    pub(super) fn hold_up(&mut self, within: &Enclosing) -> Result<(), Cycle> {
+        if self.enclosing_waits.is_none() {
+            self.enclosing_waits = within.wait_for(|| self.seat.flight.node())?;
+        }
+        Ok(())
+    }
+
+    /// Ceases to be part of the enclosing load, so as to go on in the background.
+    pub(super) fn detach(&mut self) {
+        (self.enclosing_waits, self.seat.member.holds_permit) = (None, false);
+    }
+
+    /// Becomes the key's one refresh, unless a load is under way.
+    pub(super) fn begin_refresh(&mut self, cache: &Cache) -> bool {
+        let since = cache.engine.local.ticker.current();
+        self.seat.begin_refresh(since, cache.flight_time(&self.target))
+    }
+
+    /// As [`Self::begin_refresh`], unless refreshes are backing off. Hits take the copy meanwhile.
+    pub(super) fn begin_due_refresh(&mut self, cache: &Cache) -> bool {
+        let now = cache.now();
+        let retry_at = cache.setback(&self.target).map(|it| it.retry_at).filter(|&at| now < at);
+        cache.quiet(&self.target, retry_at.unwrap_or(now + ASK_AGAIN_AFTER));
+        retry_at.is_none() && self.begin_refresh(cache)
+    }
+
+    pub(super) fn wait_for(&mut self, awaited: Awaited, until: Moment) {
+        (self.next, self.wait_until) = (Next::Wait(awaited), until);
+    }
+
+    /// Ends with an outcome for itself and for every member that began by `as_of`.
+    pub(super) fn share(&mut self, outcome: Outcome, as_of: Tick) {
+        if self.role() != Role::Bystander {
+            self.seat.end(Ending::Shared(outcome.clone(), as_of));
+        }
+        (self.outcome, self.next) = (Some(outcome), Next::Done);
+    }
+
+    /// Ends with another member's outcome.
+    pub(super) fn take(&mut self, cache: &Cache, outcome: Outcome) {
+        cache.counters().coalesced.add(1);
+        self.outcome.get_or_insert(outcome);
+        self.give_way();
+    }
+
+    /// Ends, and leaves the key to the next member.
+    pub(super) fn give_way(&mut self) {
+        self.seat.end(Ending::Abandoned);
+        self.next = Next::Done;
+    }
+
+    /// Ends a refresh until a little later: another process has the lease, or the queue is full.
+    pub(super) fn put_off(&mut self, cache: &Cache) {
+        let (as_of, retry_at) = (self.seat.member.since, cache.now() + ASK_AGAIN_AFTER);
+        let before = cache.setback(&self.target);
+        let (failures, error) = before.map_or((0, None), |it| (it.failures, it.error));
+        self.remember(cache, Setback { as_of, failures, retry_at, error });
+        self.give_way();
+    }
+
+    /// Ends because a guard has refused its load.
+    pub(super) fn refuse(&mut self, cache: &Cache, why: Rejected) {
+        if self.role() == Role::Caller {
+            return self.fail(cache, Some(Outcome::Refused(why)));
+        }
+        // Callers that wait for a refresh may be more patient, so they do not get its refusal.
+        self.set_back(cache, self.seat.member.since, None);
+        self.outcome.get_or_insert(Outcome::Refused(why));
+        self.give_way();
+    }
+
+    /// Ends without a new value: with a stale one if that may stand in, or else with `outcome`.
+    /// Without either, the waiting members load for themselves.
+    pub(super) fn fail(&mut self, cache: &Cache, outcome: Option<Outcome>) {
+        (self.outcome, self.next) = (None, Next::Done);
+        if matches!(self.role(), Role::Replacement | Role::Bystander) {
+            self.outcome = outcome;
+        } else if let Some((record, as_of)) = self.stand_in(cache) {
+            cache.counters().stand_ins.add(1);
+            self.share(Outcome::Loaded(record.value), as_of);
+        } else if let Some(outcome) = outcome {
+            self.share(outcome, cache.tick());
+        } else {
+            self.seat.end(Ending::Failed);
+        }
+    }
+
+    /// Notes that a load that began at `as_of` has failed.
+    pub(super) fn set_back(&self, cache: &Cache, as_of: Tick, error: Option<&SharedError>) {
+        let error_ttl = cache.policy().error_ttl;
+        let error = error.filter(|_| !error_ttl.is_zero());
+        match self.role() {
+            Role::Refresh => cache.counters().refresh_failures.add(1),
+            Role::Caller if error.is_some() => {}
+            Role::Caller | Role::Replacement | Role::Bystander => return,
+        }
+        let now = cache.now();
+        let failures = cache.setback(&self.target).map_or(0, |it| it.failures).saturating_add(1);
+        let error = error.map(|error| (error.clone(), now + error_ttl));
+        self.remember(
+            cache,
+            Setback { as_of, failures, retry_at: now + back_off(failures), error },
+        );
+    }
+
+    fn remember(&self, cache: &Cache, setback: Setback) {
+        let as_of = setback.as_of;
+        cache
+            .instance
+            .setbacks
+            .remember(self.target.key(), setback, || !self.seat.is_voided(as_of));
+    }
+
+    /// A stale value that may answer, and for the members that began by which tick.
+    fn stand_in(&self, cache: &Cache) -> Option<(Record, Tick)> {
+        let seen = self.sighting.record.as_ref();
+        let (record, freshness, as_of) = if cache.policy().tier == Tier::Redis {
+            let seen = seen?;
+            (seen.clone(), cache.judge(&self.target, seen), seen.as_of)
+        } else {
+            let now = cache.tick();
+            let (copy, freshness) = cache.copy(&self.target)?;
+            if freshness.is_trusted() {
+                (copy, freshness, now)
+            } else {
+                // The read has judged it, but only for those who had come by then.
+                seen.filter(|seen| seen.as_of == copy.as_of)?;
+                (copy, freshness, self.sighting.as_of)
+            }
+        };
+        freshness.can_stand_in().then_some((record, as_of))
+    }
+
+    /// Gives up all that it holds. Its call is ending, however that has come about.
+    pub(super) fn leave(&mut self, cache: &Cache) {
+        if std::thread::panicking() && self.seat.is_running() {
+            cache.counters().load_failures.add(1);
+            self.set_back(cache, self.seat.member.since, None);
+            self.seat.end(Ending::Failed);
+        }
+        if self.next != Next::Done {
+            self.give_way();
+        }
+        cache.instance.flights.leave(self.target.key());
+        if let (Some(stake), Some(renewals)) = (self.stake.take(), &cache.engine.renewals) {
+            renewals.release(&self.target.at, stake);
+        }
+        if self.role() == Role::Refresh {
+            // The next call looks again at what the refresh has left, which may be nothing new.
+            cache.instance.copies.end_quiet(self.target.key());
+        }
+    }
+}

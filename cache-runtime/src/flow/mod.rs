@@ -1,0 +1,41 @@
+//! The read-through flow that all strategies share. It works on values of any type.
+//!
+//! A call that is no local [`hit`] becomes a [`call::Call`], with a [`lookup::Lookup`] for each of
+//! its keys. [`run`] takes those through the steps, in order; start reading there.
+
+mod background;
+mod binding;
+mod cache;
+mod call;
+mod claim;
+mod engine;
+pub(crate) mod fill;
+mod flight;
+mod freshness;
+mod hit;
+mod instance;
+mod lease;
+mod load;
+mod local_tier;
+mod lookup;
+mod nesting;
+mod outcome;
+mod read;
+mod renewal;
+mod run;
+pub(crate) mod scope;
+mod setback;
+mod step;
+mod tally;
+mod wiring;
+
+pub(crate) use self::binding::Binding;
+pub use self::binding::Peeked;
+pub(crate) use self::call::Call;
+pub(crate) use self::engine::Engine;
+pub(crate) use self::hit::hit;
+pub use self::lease::Lease;
+pub use self::outcome::{Failure, Loaded, Loader, Outcome, OwnError, SharedError};
+pub(crate) use self::run::run;
+pub use self::step::Step;
+pub(crate) use self::wiring::Wiring;

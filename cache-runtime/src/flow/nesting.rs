@@ -1,0 +1,90 @@
+//! Cached calls inside loads: which permits they inherit, and whether a wait would be a deadlock.
+//!
+//! Loads and flights make a wait-for graph. A flight waits for its loads, and a load for the flights
+//! that its body is calling into.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::guard::Held;
+
+tokio::task_local! {
+    static ENCLOSING: Enclosing;
+}
+
+/// The load whose body is running.
+#[derive(Clone, Default)]
+pub(super) struct Enclosing {
+    pub(super) held: Held,
+    /// Of the innermost load that others may be waiting for.
+    pub(super) node: Option<Arc<WaitNode>>,
+}
+
+impl Enclosing {
+    pub(super) fn current() -> Self {
+        ENCLOSING.try_with(Self::clone).unwrap_or_default()
+    }
+
+    pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {
+        ENCLOSING.scope(self, body)
+    }
+
+    /// Notes that this load waits for `flight`, unless that already waits for this load.
+    pub(super) fn wait_for<'a>(
+        &self,
+        flight: impl FnOnce() -> &'a Arc<WaitNode>,
+    ) -> Result<Option<WaitEdge>, Cycle> {
+        let Some(own) = &self.node else { return Ok(None) };
+        let flight = flight();
+        // Noted before the search, so that of two loads that close a cycle at once, one sees it.
+        own.0.lock().push(Arc::downgrade(flight));
+        let edge = WaitEdge { from: own.clone(), to: Arc::downgrade(flight) };
+        let mut reached = vec![flight.clone()];
+        let mut next = 0;
+        while let Some(node) = reached.get(next).cloned() {
+            if Arc::ptr_eq(&node, own) {
+                return Err(Cycle);
+            }
+            for awaited in node.0.lock().iter().filter_map(Weak::upgrade) {
+                if !reached.iter().any(|it| Arc::ptr_eq(it, &awaited)) {
+                    reached.push(awaited);
+                }
+            }
+            next += 1;
+        }
+        Ok(Some(edge))
+    }
+}
+
+/// A load or a flight, with the nodes that it waits for.
+#[derive(Default)]
+pub(super) struct WaitNode(Mutex<SmallVec<[Weak<WaitNode>; 1]>>);
+
+impl WaitNode {
+    /// Notes that this flight waits for `load`, for as long as that lasts.
+    pub(super) fn wait_for(&self, load: &Arc<Self>) {
+        let mut loads = self.0.lock();
+        loads.retain(|load| load.strong_count() > 0);
+        loads.push(Arc::downgrade(load));
+    }
+}
+
+/// Waiting would be waiting for oneself.
+pub(super) struct Cycle;
+
+/// Lasts as long as the nested call.
+pub(super) struct WaitEdge {
+    from: Arc<WaitNode>,
+    to: Weak<WaitNode>,
+}
+
+impl Drop for WaitEdge {
+    fn drop(&mut self) {
+        let mut awaited = self.from.0.lock();
+        if let Some(index) = awaited.iter().position(|it| it.ptr_eq(&self.to)) {
+            awaited.swap_remove(index);
+        }
+    }
+}

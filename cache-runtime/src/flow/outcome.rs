@@ -1,0 +1,57 @@
+//! What a body gives, and how a key's part in a call ends.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::function::Value;
+use crate::guard::{Rejected, Verdict};
+use crate::key::{Key, KeyError};
+
+/// The answer for one key. Every member of its flight can have it.
+#[derive(Clone)]
+pub enum Outcome {
+    /// A value that was there to be served.
+    Hit(Value, Hit),
+    /// What a miss came to: the body's value, a stand-in, or the filter's `None`.
+    Loaded(Value),
+    /// An error that the body made.
+    Error(SharedError),
+    /// A refusal, for which no stale value can stand in.
+    Refused(Rejected),
+}
+
+/// How a call that waited for no load is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hit {
+    Local,
+    Stale,
+    Redis,
+}
+
+/// The function's output, where that is an error.
+pub type OwnError = Box<dyn Any + Send>;
+
+/// Makes one more copy of an error.
+pub type SharedError = Arc<dyn Fn() -> OwnError + Send + Sync>;
+
+/// What the flow needs to know of a body's error.
+pub struct Failure {
+    /// Absent where the error cannot be cloned, so that waiters must run the body themselves.
+    pub shared: Option<SharedError>,
+    /// Whether it counts against the breaker.
+    pub verdict: Verdict,
+}
+
+/// The result of a body that ran in a task of its own.
+pub type Loaded = Result<Value, (OwnError, Failure)>;
+
+/// A body with its owned arguments, under a background strategy.
+pub trait Loader: Send + Sync + 'static {
+    /// Evaluates the `key(...)` option again, where there is one.
+    fn key(&self) -> Option<Result<Key, KeyError>>;
+
+    /// Runs the body once more.
+    fn load(&self) -> BoxFuture<'static, Loaded>;
+}

@@ -1,0 +1,266 @@
+//! The steps that find an answer without a load: look, join, read and filter.
+
+use smallvec::SmallVec;
+
+use super::cache::Cache;
+use super::call::{Call, at};
+use super::flight::{Role, Turn};
+use super::freshness::Freshness;
+use super::lookup::{Awaited, Lookup, Next, Sighting};
+use super::nesting::Enclosing;
+use super::outcome::{Hit, Outcome};
+use crate::clock::Moment;
+use crate::envelope::Envelope;
+use crate::error::RedisFault;
+use crate::function::policy::Class;
+use crate::local::{Home, LocalCopy, Record};
+use crate::store::{Field, Read, Store};
+
+/// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
+pub(super) fn look(call: &mut Call) {
+    let Call { cache, enclosing, lookups, .. } = call;
+    for lookup in at(lookups, Next::Look) {
+        lookup.next = Next::Join;
+        let is_good = |(_, it): &(Record, Freshness)| it.is_trusted() && it.is_servable();
+        if let Some((record, freshness)) = cache.copy(&lookup.target).filter(is_good) {
+            cache.instance.copies.visit(lookup.target.key(), LocalCopy::touch);
+            lookup.outcome = Some(Outcome::Hit(record.value.clone(), freshness.hit(Hit::Local)));
+            (lookup.sighting.record, lookup.next) = (Some(record), Next::Done);
+            if !freshness.is_due() {
+                cache.quiet(&lookup.target, Moment::PAST);
+            }
+            refresh_if_due(lookup, cache, enclosing, &freshness);
+        }
+    }
+}
+
+/// Has each key lead its flight, follow the leader, or take the outcome that the flight has.
+pub(super) fn join(call: &mut Call) {
+    let Call { cache, enclosing, lookups, .. } = call;
+    for lookup in at(lookups, Next::Join) {
+        if lookup.hold_up(enclosing).is_err() {
+            // The flight waits for the load that this call is part of.
+            (lookup.seat.member.role, lookup.next) = (Role::Bystander, Next::Guard);
+            continue;
+        }
+        let now = cache.flight_time(&lookup.target);
+        match lookup.seat.turn(now) {
+            Turn::Go => lookup.next = Next::Read,
+            Turn::Wait(until) => lookup.wait_for(Awaited::Leader, until),
+            Turn::Take(outcome) => lookup.take(cache, outcome),
+        }
+    }
+}
+
+/// Finds each key's best value, in the process or else in the store, and answers with it if it
+/// makes a load needless.
+pub(super) async fn read(call: &mut Call) {
+    let Call { cache, enclosing, lookups, .. } = call;
+    let mut reading: SmallVec<[Reading<'_>; 1]> = SmallVec::new();
+    for lookup in at(lookups, Next::Read) {
+        let (news, as_of) = (lookup.seat.news(), cache.tick());
+        let before = std::mem::replace(
+            &mut lookup.sighting,
+            Sighting { record: None, view: None, as_of, news },
+        );
+        let copy = cache.copy(&lookup.target);
+        let will_do = copy.as_ref().is_some_and(|(_, it)| match lookup.role() {
+            Role::Refresh => it.is_trusted() && !it.is_due(),
+            _ => it.is_trusted() && it.is_servable(),
+        });
+        reading.push(Reading {
+            lookup,
+            best: copy,
+            tier: Hit::Local,
+            field: (!will_do).then_some(Field::Main),
+            last_record: before.record,
+        });
+    }
+    match cache.store() {
+        Some(store) => ask_store(store, cache, &mut reading).await,
+        None => ask_subscription(cache, &mut reading).await,
+    }
+    reading.into_iter().for_each(|reading| reading.conclude(cache, enclosing));
+}
+
+/// Answers `None` for the keys that the function's filter lacks. A denial is kept nowhere, so a
+/// flood of absent keys evicts nothing, and an added key is found at once.
+pub(super) async fn filter(call: &mut Call) {
+    let Call { cache, lookups, .. } = call;
+    let mut asking: Vec<_> = at(lookups, Next::Filter).collect();
+    let (Some(null), false) = (cache.hooks().null, asking.is_empty()) else { return };
+    let as_of = cache.tick();
+    let keys: Vec<_> = asking.iter().map(|lookup| &lookup.target.at).collect();
+    let denials = Box::pin(cache.engine.filters.denies(&keys)).await;
+    for (lookup, is_denied) in asking.iter_mut().zip(denials) {
+        lookup.next = Next::Guard;
+        if is_denied {
+            cache.counters().filtered.add(1);
+            lookup.share(Outcome::Loaded(null()), as_of);
+        }
+    }
+}
+
+/// One key during the read.
+struct Reading<'a> {
+    lookup: &'a mut Lookup,
+    best: Option<(Record, Freshness)>,
+    /// Where `best` is from.
+    tier: Hit,
+    /// What to ask the store for, if anything.
+    field: Option<Field>,
+    /// What the read before this one found.
+    last_record: Option<Record>,
+}
+
+async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]) {
+    let asked = cache.now();
+    while reading.iter().any(|it| it.field.is_some()) {
+        let keys = reading.iter().filter_map(|it| Some((&it.lookup.target.at, it.field?)));
+        let reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
+        for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(reads) {
+            reading.field = None;
+            match read {
+                Ok(read) => reading.take_in(cache, read, asked),
+                Err(fault) => reading.fall_back(cache, fault),
+            }
+        }
+    }
+}
+
+/// The store cannot vouch for a copy that it does not hold. If only the subscription is behind, as
+/// in a stall, catching up with it can.
+async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
+    let is_doubted = |it: &Reading<'_>| it.best.as_ref().is_some_and(|(_, it)| !it.is_trusted());
+    let Some(store) = cache.engine.store.as_ref().filter(|_| reading.iter().any(is_doubted)) else {
+        return;
+    };
+    _ = Box::pin(tokio::time::timeout(cache.engine.config.redis_timeout, store.catch_up())).await;
+    for reading in reading.iter_mut().filter(|it| is_doubted(it)) {
+        reading.best = cache.copy(&reading.lookup.target).filter(|(_, it)| it.is_trusted());
+    }
+}
+
+impl Reading<'_> {
+    fn take_in(&mut self, cache: &Cache, Read { envelope, view }: Read, asked: Moment) {
+        self.lookup.sighting.view = Some(view);
+        let stored = envelope.as_ref().and_then(|envelope| self.open(cache, envelope, asked));
+        if let (Some(envelope), None) = (&envelope, &stored) {
+            cache.counters().decode_misses.add(1);
+            if view.field == Field::Main && cache.now() < envelope.fresh_until {
+                self.field = Some(Field::Spare);
+                return;
+            }
+        }
+
+        let Lookup { target, seat, sighting, .. } = &*self.lookup;
+        let trusted = self.best.as_ref().filter(|(_, it)| it.is_trusted()).map(|(copy, _)| copy);
+        let is_outdone = |stored: &Record| {
+            trusted.is_some_and(|copy| copy.home == Home::Process && copy.born > stored.born)
+        };
+        if let Some(stored) = stored.filter(|stored| !is_outdone(stored)) {
+            let freshness = cache.judge(target, &stored);
+            cache.keep(target, (&stored, &freshness), || !seat.is_voided(stored.as_of));
+            (self.best, self.tier) = (Some((stored, freshness)), Hit::Redis);
+        } else if trusted.is_some() {
+            self.best = self.best.take().map(|(copy, _)| {
+                let freshness = cache.judge(target, &copy);
+                (copy, freshness)
+            });
+        } else if self.best.take().is_some() {
+            cache.instance.copies.remove_if(target.key(), |copy| copy.as_of < sighting.as_of);
+        }
+    }
+
+    /// The store has failed, so the copy is the best that there is.
+    fn fall_back(&mut self, cache: &Cache, fault: RedisFault) {
+        self.lookup.sighting.view = None;
+        // Owing the store a replay is no outage, and excuses no unchecked copy.
+        let will_do =
+            |(_, it): &(Record, Freshness)| fault != RedisFault::Behind || it.is_trusted();
+        // An invalidation may have come while the store kept us waiting.
+        self.best = cache.copy(&self.lookup.target).filter(will_do);
+    }
+
+    /// The envelope's value, unless it does not decode exactly.
+    fn open(&self, cache: &Cache, envelope: &Envelope, asked: Moment) -> Option<Record> {
+        let copy = self.best.as_ref().map(|(copy, _)| copy);
+        let same =
+            copy.filter(|copy| copy.home == Home::Store && copy.revision == envelope.revision);
+        let (value, class) = match (&envelope.payload, same) {
+            (None, _) => (cache.hooks().null?(), Class::Null),
+            (Some(_), Some(copy)) => (copy.value.clone(), copy.class),
+            (Some(payload), None) => {
+                let value = (cache.hooks().codec?.decode)(&payload.bytes, payload.shape)?;
+                (value, cache.class(self.lookup.target.key()))
+            }
+        };
+        let encoded = envelope.payload.as_ref().map_or(0, |payload| payload.bytes.len());
+        Some(Record {
+            weight: cache.weigh(&value, encoded),
+            value,
+            revision: envelope.revision,
+            born: envelope.born,
+            fresh_until: envelope.fresh_until,
+            checked: asked,
+            as_of: self.lookup.sighting.as_of,
+            class,
+            home: Home::Store,
+        })
+    }
+
+    /// Answers with the best value or a kept error, or else sends the key on towards a load.
+    fn conclude(self, cache: &Cache, enclosing: &Enclosing) {
+        let Self { lookup, best, tier, last_record, .. } = self;
+        let (role, was_asked) = (lookup.role(), lookup.sighting.view.is_some());
+        if let Some((record, freshness)) = best {
+            let is_enough = match role {
+                // A copy that is due for a check, and that the store has lost, is loaded again.
+                Role::Refresh if was_asked && tier == Hit::Local => !freshness.is_due(),
+                Role::Refresh => !freshness.needs_reload(),
+                _ => freshness.is_servable(),
+            };
+            let is_new = last_record.is_none_or(|last| last.revision != record.revision);
+            let hit = is_enough.then(|| Outcome::Hit(record.value.clone(), freshness.hit(tier)));
+            lookup.sighting.record = Some(record);
+            if let Some(hit) = hit {
+                lookup.share(hit, lookup.sighting.as_of);
+                return match role {
+                    Role::Refresh => cache.instance.setbacks.forget(lookup.target.key()),
+                    _ => refresh_if_due(lookup, cache, enclosing, &freshness),
+                };
+            }
+            if is_new && freshness.is_servable() {
+                // A refresh has found a new value that is due already, so its wait was not futile.
+                lookup.patience = None;
+            }
+        }
+
+        let keeps_errors = role == Role::Caller && !cache.policy().error_ttl.is_zero();
+        let kept = keeps_errors.then(|| cache.setback(&lookup.target)?.error).flatten();
+        if let Some((error, _)) = kept.filter(|(_, until)| cache.now() < *until) {
+            return lookup.fail(cache, Some(Outcome::Error(error)));
+        }
+        let has_filter = cache.function().function.spec.bloom.and(cache.hooks().null).is_some();
+        // A store that has just failed this call is not waited for again.
+        let can_ask = was_asked || cache.store().is_none();
+        let is_first_read = role == Role::Caller && lookup.patience.is_none();
+        lookup.next =
+            if has_filter && can_ask && is_first_read { Next::Filter } else { Next::Guard };
+    }
+}
+
+/// Turns a caller that has been served into the key's refresh, if that is due.
+fn refresh_if_due(lookup: &mut Lookup, cache: &Cache, enclosing: &Enclosing, served: &Freshness) {
+    if !served.is_due() || lookup.role() != Role::Caller {
+        return;
+    }
+    if cache.loads_in_background() {
+        lookup.detach();
+        if lookup.begin_due_refresh(cache) {
+            lookup.next = Next::Refresh;
+        }
+    } else if lookup.hold_up(enclosing).is_ok() && lookup.begin_due_refresh(cache) {
+        lookup.next = Next::Read;
+    }
+}

@@ -1,0 +1,45 @@
+//! What generated code is told to do, once a call for one key has been through the flow.
+
+use super::background::Refresh;
+use super::call::Call;
+use super::lease::Lease;
+use super::lookup::Next;
+use super::outcome::{Hit, Outcome};
+
+/// What generated code must do next.
+pub enum Step {
+    /// Return this: it was cached, or another caller's load ended with it.
+    Fresh(Outcome),
+    /// Start the refresh, and return this value, which is stale or due to be reloaded.
+    Stale(Outcome, Refresh),
+    /// Load, and hand the result to the lease.
+    Missing(Lease),
+}
+
+impl Step {
+    pub(super) fn of(mut call: Call) -> Self {
+        if call.has(Next::Load) {
+            return Self::Missing(Lease::new(call));
+        }
+        let outcome = call.take_outcome();
+        match Refresh::of(call) {
+            Some(refresh) => Self::Stale(outcome, refresh),
+            None => Self::Fresh(outcome),
+        }
+    }
+
+    /// As [`Self::of`], after counting each key as a hit or a miss.
+    pub(super) fn counted(call: Call) -> Self {
+        let counters = call.cache.counters();
+        for lookup in &call.lookups {
+            match lookup.outcome.as_ref().filter(|_| lookup.next != Next::Load) {
+                Some(Outcome::Hit(_, Hit::Local)) => &counters.local_hits,
+                Some(Outcome::Hit(_, Hit::Stale)) => &counters.stale_hits,
+                Some(Outcome::Hit(_, Hit::Redis)) => &counters.redis_hits,
+                _ => &counters.misses,
+            }
+            .add(1);
+        }
+        Self::of(call)
+    }
+}

@@ -1,0 +1,119 @@
+//! Storing values that came from elsewhere. No fence protects them, so a warming listens to the
+//! fleet's invalidations from its start.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::offer::{self, Offer};
+use super::report::{WarmCause, Warmed};
+use crate::clock::Moment;
+use crate::envelope::Revision;
+use crate::flow::fill::{Making, wrap};
+use crate::flow::{Binding, Call, Engine, scope};
+use crate::function::{Value, ValueKind};
+use crate::invalidation::{Tick, Watch};
+use crate::store::{Address, Effect, Write, pick};
+use crate::tasks::joined;
+
+pub(super) struct Warming {
+    engine: Arc<Engine>,
+    began: Tick,
+    watch: Arc<Watch>,
+}
+
+impl Warming {
+    /// Begins on the current runtime.
+    pub(super) fn begin() -> Self {
+        let engine = scope::engine();
+        Self { watch: engine.local.watches.begin(), began: engine.local.ticker.take(), engine }
+    }
+
+    /// Stores each value where nothing fresh is, and says what became of them, in order.
+    pub(super) fn store(
+        self: Arc<Self>,
+        pairs: Vec<Result<(Binding, Value), Warmed>>,
+    ) -> BoxFuture<'static, Vec<Warmed>> {
+        let prepare = |pair: Result<_, _>| pair.and_then(|(key, value)| self.prepare(key, value));
+        let prepared: Vec<_> = pairs.into_iter().map(prepare).collect();
+        if prepared.iter().all(Result::is_err) {
+            return Box::pin(std::future::ready(
+                prepared.into_iter().filter_map(Result::err).collect(),
+            ));
+        }
+        // In a task, so that what has been sent is looked after even if the warming is dropped.
+        Box::pin(joined(tokio::spawn(async move {
+            let offers: Vec<_> = prepared.iter().flatten().collect();
+            let mut offered = self.offer(&offers).await.into_iter();
+            prepared.into_iter().filter_map(|it| it.err().or_else(|| offered.next())).collect()
+        })))
+    }
+
+    /// The offer to make to the store, unless the pair is dealt with here.
+    fn prepare(
+        &self,
+        Binding { cache, target, .. }: Binding,
+        value: Value,
+    ) -> Result<Offer, Warmed> {
+        if (cache.hooks().kind)(&*value) == ValueKind::Error {
+            return Err(Warmed::Failed(WarmCause::Load));
+        }
+        // Joined first: an invalidation is either known to the watch, or voids this call.
+        let join = || Call::refresh(cache.clone(), target.clone()).ok_or(Warmed::Skipped);
+        let local = cache.store().is_none().then(join).transpose()?;
+        let began = cache.tick();
+        if self.is_outdated(&target.at) {
+            return Err(Warmed::Outdated);
+        }
+        if local.is_some() && cache.fresh_copy(&target).is_some() {
+            return Err(Warmed::Skipped);
+        }
+
+        let shared_as = local.is_none().then_some(Revision(0));
+        let (record, write) =
+            wrap(&cache, &target, value, Making { shared_as, is_first: true, began });
+        match (local, write) {
+            _ if record.fresh_until == Moment::PAST => Err(Warmed::Skipped),
+            (Some(call), _) => {
+                call.keep(&record);
+                Err(Warmed::Stored)
+            }
+            (None, Write::Fill { envelope, keep_for }) => {
+                Ok(Offer { at: target.at, envelope, keep_for })
+            }
+            (None, Write::Remove) => Err(Warmed::Failed(WarmCause::Unshareable)),
+        }
+    }
+
+    async fn offer(&self, offers: &[&Offer]) -> Vec<Warmed> {
+        let Some((primary, backup)) = self.engine.backends.split_first() else { return Vec::new() };
+        let replies = offer::send(offers, primary).await;
+        // An invalidation that came just before an offer must be known when the offer is judged.
+        let has_heard_all = primary.store().catch_up().await.is_ok();
+        for backup in backup {
+            // Not through the queue of copies, which a bulk of offers would overflow.
+            offer::send(&pick(offers, |place, _| replies[place] == Ok(true)).1, backup).await;
+        }
+
+        let mut retractions = Vec::new();
+        let judge = |(Offer { at, .. }, reply): (&Offer, _)| match reply {
+            // An invalidation may have reached the store before the value did.
+            _ if (reply == Ok(true) && !has_heard_all) || self.is_outdated(at) => {
+                retractions.push(at.change(Effect::Drop));
+                Warmed::Outdated
+            }
+            Ok(true) => Warmed::Stored,
+            Ok(false) => Warmed::Skipped,
+            Err(fault) => Warmed::Failed(WarmCause::Redis(fault)),
+        };
+        let warmed = offers.iter().copied().zip(replies).map(judge).collect();
+        // A failure is the store's to replay.
+        _ = self.engine.invalidator.promise(retractions).send().await;
+        warmed
+    }
+
+    /// Whether `at` has been invalidated, or messages have been missed, since the warming began.
+    fn is_outdated(&self, at: &Address) -> bool {
+        self.engine.local.gap.get() > self.began || self.watch.has_heard_of(at)
+    }
+}
