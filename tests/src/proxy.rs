@@ -15,6 +15,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::{Redis, patient_config};
 
 const CHUNK: usize = 16 << 10;
+/// A throttled link carries this much time's bytes in one piece. It may also catch up by as much,
+/// since timers are too coarse for a fast one.
+const SLICE: Duration = Duration::from_millis(10);
 
 /// Which connections a fault strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +42,8 @@ pub struct Proxy {
 struct Shared {
     rules: watch::Sender<Rules>,
     connections: Mutex<Vec<Arc<watch::Sender<Connection>>>>,
+    /// For each [`Direction`], when the throttled link has carried all that it was given.
+    link_free_at: [Mutex<Instant>; 2],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,6 +51,7 @@ struct Rules {
     upstream: u16,
     delay: Duration,
     bytes_per_second: Option<u32>,
+    trickle: Option<(Traffic, Duration)>,
     held: Option<Traffic>,
     partitioned: Option<Traffic>,
     rewrite: Option<(&'static str, &'static str)>,
@@ -86,7 +92,8 @@ impl Proxy {
         listener.set_nonblocking(true).expect("a socket option");
         let port = listener.local_addr().expect("a bound socket").port();
         let rules = watch::Sender::new(Rules { upstream: redis.port(), ..Rules::default() });
-        let shared = Arc::new(Shared { rules, connections: Mutex::default() });
+        let link_free_at = [(); 2].map(|()| Mutex::new(Instant::now()));
+        let shared = Arc::new(Shared { rules, connections: Mutex::default(), link_free_at });
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.expect("a tokio runtime");
         runtime.spawn(accept(listener, shared.clone()));
@@ -116,9 +123,14 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| rules.delay = delay);
     }
 
-    /// Limits each direction of each connection.
+    /// Puts all connections on one link with this rate in each direction, which they share fairly.
     pub fn throttle(&self, bytes_per_second: u32) {
         self.shared.rules.send_modify(|rules| rules.bytes_per_second = Some(bytes_per_second));
+    }
+
+    /// Passes on what the server sends one byte at a time, with this pause before each.
+    pub fn trickle(&self, traffic: Traffic, pause: Duration) {
+        self.shared.rules.send_modify(|rules| rules.trickle = Some((traffic, pause)));
     }
 
     /// Keeps what the server sends until [`Self::heal`]. Requests still arrive.
@@ -159,7 +171,7 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| rules.rewrite = Some((text, with)));
     }
 
-    /// Releases held replies, and ends any delay, throttle, partition and rewriting.
+    /// Releases held replies, and ends any delay, throttle, trickle, partition and rewriting.
     pub fn heal(&self) {
         self.shared
             .rules
@@ -217,7 +229,12 @@ async fn serve(client: TcpStream, shared: Arc<Shared>) -> std::io::Result<()> {
     shared.connections().push(connection.clone());
     let (from_client, to_client) = client.into_split();
     let (from_server, to_server) = server.into_split();
-    let pipe = |direction| Pipe { direction, rules: &shared.rules, connection: &connection };
+    let pipe = |direction| Pipe {
+        direction,
+        rules: &shared.rules,
+        connection: &connection,
+        link_free_at: &shared.link_free_at[direction as usize],
+    };
     let mut changes = connection.subscribe();
     tokio::select! {
         () = pipe(Direction::Requests).carry(from_client, to_server) => {}
@@ -239,6 +256,7 @@ struct Pipe<'a> {
     direction: Direction,
     rules: &'a watch::Sender<Rules>,
     connection: &'a watch::Sender<Connection>,
+    link_free_at: &'a Mutex<Instant>,
 }
 
 impl Pipe<'_> {
@@ -263,9 +281,10 @@ impl Pipe<'_> {
         };
         let write = async move {
             while let Some((due, bytes)) = queued.recv().await {
-                pipe.wait_for_turn(due, bytes.len()).await;
-                let Connection { silenced, closed, .. } = *pipe.connection.borrow();
-                if !silenced && !closed && to.write_all(&bytes).await.is_err() {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                if pipe.pass_on(&bytes, &mut to).await.is_err() {
                     break;
                 }
             }
@@ -277,15 +296,46 @@ impl Pipe<'_> {
         tokio::join!(read, write);
     }
 
-    async fn wait_for_turn(&self, due: Instant, length: usize) {
-        if due > Instant::now() {
-            sleep_until(due).await;
+    async fn pass_on(&self, mut bytes: &[u8], to: &mut OwnedWriteHalf) -> std::io::Result<()> {
+        while !bytes.is_empty() {
+            let (piece, rest) = bytes.split_at(self.travel(bytes.len()).await);
+            self.wait_while_held().await;
+            let Connection { silenced, closed, .. } = *self.connection.borrow();
+            if !silenced && !closed {
+                to.write_all(piece).await?;
+            }
+            bytes = rest;
         }
-        let rules = *self.rules.borrow();
-        if let Some(rate) = rules.bytes_per_second {
-            sleep(Duration::from_secs(length as u64) / rate).await;
+        Ok(())
+    }
+
+    /// Waits until some of `length` bytes have crossed the link, and says how many.
+    async fn travel(&self, length: usize) -> usize {
+        let (rules, connection) = (*self.rules.borrow(), *self.connection.borrow());
+        if let (Direction::Replies, Some((traffic, pause))) = (self.direction, rules.trickle)
+            && connection.is(Some(traffic))
+        {
+            sleep(pause).await;
+            return 1;
         }
-        let connection = *self.connection.borrow();
+        let Some(rate) = rules.bytes_per_second else { return length };
+        let most = usize::try_from((SLICE * rate).as_secs()).unwrap_or(length);
+        let length = most.clamp(1, length);
+        // A connection books one piece at a time, so the busy ones take turns.
+        let arrival = {
+            let mut free_at = self.link_free_at.lock().expect("no panic under the lock");
+            *free_at = (*free_at).max(Instant::now() - SLICE);
+            *free_at += Duration::from_secs(length as u64) / rate;
+            *free_at
+        };
+        if arrival > Instant::now() {
+            sleep_until(arrival).await;
+        }
+        length
+    }
+
+    async fn wait_while_held(&self) {
+        let (rules, connection) = (*self.rules.borrow(), *self.connection.borrow());
         if self.direction == Direction::Replies && connection.is(rules.held) {
             self.connection.send_modify(|connection| connection.holding = true);
             let _ = self.rules.subscribe().wait_for(|rules| !connection.is(rules.held)).await;
