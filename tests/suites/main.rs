@@ -13,3 +13,4 @@ mod manual;
 mod observability;
 mod production;
 mod signatures;
+mod strain;
