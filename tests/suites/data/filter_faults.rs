@@ -209,13 +209,14 @@ async fn a_queue_that_forgets_its_keys_drops_the_filter() {
     let (writer, reader) = (fleet.join(Config::default()), fleet.join(Config::default()));
     build(&writer, 0..10).await;
     fleet.cut_off(&writer);
-    for id in 100..10_200 {
+    writer.invalidate_many(ITEM, (100..500_100_u64).map(|id| (id,))).await.unwrap_err();
+    for id in 500_100..500_200 {
         assert!(insert(&writer, &table, id).await.is_err());
     }
     fleet.reconnect(&writer);
     pass(3000).await;
     assert_eq!(reader.has_filter(ITEM).await, Ok(false));
-    assert_eq!(reader.scope(item(&table, 10_199)).await, Some(10_199));
+    assert_eq!(reader.scope(item(&table, 500_199)).await, Some(500_199));
 }
 
 #[tokio::test]

@@ -296,18 +296,16 @@ mod later {
     async fn a_full_replay_queue_collapses_into_clear(world: World) {
         let ((a, b), db) = (world.pair().await, Db::new());
         let World::Memory(fleet) = &world else { unreachable!() };
-        b.scope(locked(&db, 11_999)).await.unwrap();
+        b.scope(locked(&db, 501_999)).await.unwrap();
         b.scope(logical(&db, 7)).await.unwrap();
         fleet.cut_off(&a);
         db.write(2);
-        for id in 0..12_000 {
-            a.invalidate("flow.locked", (id,)).await.unwrap_err();
-        }
+        a.invalidate_many("flow.locked", (0..502_000).map(|id| (id,))).await.unwrap_err();
         a.invalidate_tag(("id", 7)).await.unwrap_err();
-        assert_eq!(a.health().pending_invalidations, 10_002);
+        assert_eq!(a.health().pending_invalidations, 500_002);
         fleet.reconnect(&a);
         eventually("the replay", async || a.health().pending_invalidations == 0).await;
-        assert_eq!(b.scope(locked(&db, 11_999)).await, Ok(Some(2)));
+        assert_eq!(b.scope(locked(&db, 501_999)).await, Ok(Some(2)));
         assert_eq!(b.scope(logical(&db, 7)).await, Ok(Some(2)));
     }
 }

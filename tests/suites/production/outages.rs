@@ -7,6 +7,7 @@ use cache_tests::{Child, Logs, Parent, Proxy, Redis, Traffic, eventually, finish
 use futures_util::future::join_all;
 
 use super::{Member, Origin, SHORT_TIMEOUT, sharing_works, text, text_of, write};
+use crate::strain::support::in_own_process;
 
 /// Were each of these calls to wait for `redis_timeout`, they would not finish.
 async fn calls_go_on(member: &Member) {
@@ -160,20 +161,25 @@ async fn an_invalidation_in_an_outage_holds_here_and_is_replayed() {
 
 #[tokio::test]
 async fn a_full_replay_queue_collapses_into_clear() {
+    in_own_process(overflow_and_replay()).await;
+}
+
+async fn overflow_and_replay() {
     let mut redis = Redis::start();
-    let (a, b) = Member::pair(redis.config()).await;
+    let a = Member::join(redis.config()).await;
     a.remote("last").await;
     redis.run(&["SAVE"]);
     redis.kill();
     a.sees_redis(RedisState::Down).await;
-    write([&a, &b], 1);
-    for key in (0..12_000).map(|key| key.to_string()).chain(["last".into()]) {
-        a.invalidate_remote(&key).await.unwrap_err();
-    }
-    assert!(a.runtime.health().pending_invalidations <= 10_001);
+    let keys = (0..502_000).map(|key| (key.to_string(),));
+    a.runtime.invalidate_many("production.remote", keys).await.unwrap_err();
+    a.invalidate_remote("last").await.unwrap_err();
+    assert!(a.runtime.health().pending_invalidations <= 500_001);
     redis.restart();
     a.owes_nothing().await;
-    b.sees_redis(RedisState::Up).await;
+    // It joins late, so that it need not hear the whole replay.
+    let b = Member::join(redis.config()).await;
+    b.origin.write(1);
     assert_eq!(b.remote("last").await, 1);
 }
 
@@ -328,13 +334,14 @@ async fn lagging(replica: &Origin) -> u64 {
 #[tokio::test]
 async fn an_invalidation_is_repeated_for_a_lagging_replica() {
     let redis = Redis::start();
-    let a = Member::join(redis.config().invalidate_again_after(Duration::from_hours(1))).await;
+    let repeating = redis.config().invalidate_again_after(Duration::from_hours(1));
+    let a = Member::join(repeating.shutdown_grace(Duration::from_millis(100))).await;
     let b = Member::join(redis.config()).await;
     a.runtime.invalidate("production.lagging", ()).await.unwrap();
     assert_eq!(b.runtime.scope(lagging(&b.origin)).await, 0);
     b.origin.write(1);
     assert_eq!(a.runtime.health().pending_invalidations, 1);
-    // Shutting down sends the repeat early.
+    // Shutting down sends the repeat early, at the end of the grace.
     a.runtime.shutdown().await;
     eventually("it is repeated", async || b.runtime.scope(lagging(&b.origin)).await == 1).await;
 }
