@@ -77,18 +77,11 @@ async fn it_does_so_too_if_the_old_master_still_takes_writes() {
 async fn a_writable_replica_fails_init() {
     let (redis, nobody) = (Redis::start_with(&[WRITABLE]), Port::reserve());
     demote(&redis, nobody.number());
-    let error = Runtime::new(redis.config()).await.map(drop).unwrap_err().to_string();
-    assert!(error.contains("replica"), "{error}");
-}
-
-#[tokio::test]
-async fn without_require_redis_a_writable_replica_is_an_outage_until_its_promotion() {
-    let (redis, nobody) = (Redis::start_with(&[WRITABLE]), Port::reserve());
-    demote(&redis, nobody.number());
-    let runtime = join(redis.config().require_redis(false)).await;
-    stays_down(&runtime).await;
-    promote(&redis);
-    until_redis_is(RedisState::Up, &runtime).await;
+    for is_required in [true, false] {
+        let config = redis.config().require_redis(is_required);
+        let error = Runtime::new(config).await.map(drop).unwrap_err().to_string();
+        assert!(error.contains("replica"), "{error}");
+    }
 }
 
 #[tokio::test]
