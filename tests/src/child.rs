@@ -50,8 +50,14 @@ impl Child {
         if let Some(test) = thread::current().name().filter(|&name| name != "main") {
             command.args([test, "--exact", "--nocapture"]);
         }
-        prepare(command.env(CHILD_VARIABLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let mut process = Process::spawn(&mut command);
+        prepare(&mut command);
+        Self::run(&mut command)
+    }
+
+    /// Starts another program, which begins with [`Parent::connect`].
+    pub fn run(command: &mut Command) -> Self {
+        command.env(CHILD_VARIABLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = Process::spawn(command);
         let input = process.child.stdin.take().expect("a pipe");
         let output = process.child.stdout.take().expect("a pipe");
         Self { process, input, messages: read_messages(output) }
