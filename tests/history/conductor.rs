@@ -11,7 +11,7 @@ use crate::deployment::{Deployment, Form, WORKERS};
 use crate::faults::Fault;
 use crate::judge::{Report, Strike, TRUST_FOR, Timeline, judge};
 use crate::record::{self, Process, Span, Time};
-use crate::worker::{Order, Setup, Status};
+use crate::worker::{Duty, Order, Setup, Status};
 
 /// How hard a run works.
 #[derive(Clone, Copy)]
@@ -61,7 +61,8 @@ impl Conductor {
 
     /// Starts the workers, and leaves them in peace for a while.
     pub async fn begin(&mut self) {
-        self.workers = (0..WORKERS).map(|seat| self.start_worker(seat, seat)).collect();
+        self.workers =
+            (0..WORKERS).map(|seat| self.start_worker(seat, seat, Duty::Everything)).collect();
         self.await_all("every worker has started", &Order::Recover).await;
         sleep(TRUST_FOR).await;
     }
@@ -99,20 +100,31 @@ impl Conductor {
         self.workers[seat].process
     }
 
-    pub fn worker(&self, seat: usize) -> &Child {
-        &self.workers[seat].child
+    pub fn worker(&mut self, seat: usize) -> &mut Child {
+        &mut self.workers[seat].child
     }
 
-    pub fn replace_worker(&mut self, seat: usize) {
+    /// Repeats the order until the worker has carried it out.
+    pub async fn await_one(&mut self, seat: usize, what: &str, order: &Order) {
+        let worker = &mut self.workers[seat];
+        eventually(what, async || {
+            let status: Status = worker.child.ask(order).await;
+            worker.reads = status.reads;
+            status.is_done
+        })
+        .await;
+    }
+
+    pub fn replace_worker(&mut self, seat: usize, duty: Duty) {
         let Worker { child, process, reads } = self.workers.remove(seat);
         child.kill();
         self.past_reads += reads;
         let number = WORKERS + self.timeline.deaths.len();
         self.timeline.deaths.insert(process, Time::now());
-        self.workers.insert(seat, self.start_worker(seat, number));
+        self.workers.insert(seat, self.start_worker(seat, number, duty));
     }
 
-    fn start_worker(&self, seat: usize, number: usize) -> Worker {
+    fn start_worker(&self, seat: usize, number: usize, duty: Duty) -> Worker {
         let (mut child, process) = (Child::spawn(), Process(number.try_into().unwrap()));
         child.send(&Setup {
             process,
@@ -122,18 +134,14 @@ impl Conductor {
             reads_per_second: self.pace.reads_per_second,
             seed: self.seed,
             began: self.began,
+            duty,
         });
         Worker { child, process, reads: 0 }
     }
 
     async fn await_all(&mut self, what: &str, order: &Order) {
-        for worker in &mut self.workers {
-            eventually(what, async || {
-                let status: Status = worker.child.ask(order).await;
-                worker.reads = status.reads;
-                status.is_done
-            })
-            .await;
+        for seat in 0..WORKERS {
+            self.await_one(seat, what, order).await;
         }
     }
 }

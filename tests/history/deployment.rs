@@ -25,6 +25,8 @@ pub enum Deployment {
     Proxied {
         servers: Vec<Redis>,
         proxies: [Vec<Proxy>; WORKERS],
+        /// The last master to be demoted, which serves whoever is still connected to it.
+        demoted: Option<Redis>,
     },
     Sentinel(Sentinels),
     Cluster(Cluster),
@@ -35,7 +37,7 @@ impl Deployment {
         let proxied = |count| {
             let servers: Vec<_> = (0..count).map(|_| Redis::start()).collect();
             let proxies = std::array::from_fn(|_| servers.iter().map(Proxy::start).collect());
-            Self::Proxied { servers, proxies }
+            Self::Proxied { servers, proxies, demoted: None }
         };
         let deployment = match form {
             Form::Single => proxied(1),
@@ -103,6 +105,32 @@ impl Deployment {
         let offset = |index: usize| self.servers()[index].info::<u64>("master_repl_offset");
         let taken = offset(master);
         eventually("the replica has caught up", async || offset(replica) >= taken).await;
+    }
+
+    /// Starts a replica of a proxied server, and promotes it once it has all that was written so far.
+    pub async fn promote_successor(&self, master: usize) -> Redis {
+        let old = &self.servers()[master];
+        old.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+        // Redis 7's defaults, under which a demoted master keeps its old data for five seconds.
+        let new = Redis::start_with(&["repl-diskless-sync yes", "repl-diskless-sync-delay 5"]);
+        new.query::<()>(("REPLICAOF", "127.0.0.1", old.port()));
+        let is_linked = || new.info::<String>("master_link_status").is_some_and(|it| it == "up");
+        eventually("the replica is in sync", async || is_linked()).await;
+        let offset = |server: &Redis| server.info::<u64>("master_repl_offset");
+        let taken = offset(old);
+        eventually("the replica has caught up", async || offset(&new) >= taken).await;
+        new.run(&["REPLICAOF", "NO", "ONE"]);
+        new
+    }
+
+    /// Makes a proxied server follow `new`, which takes over its URLs. No connection is closed.
+    pub fn demote(&mut self, master: usize, new: Redis) {
+        let Self::Proxied { servers, proxies, demoted } = self else { panic!("no proxies") };
+        servers[master].query::<()>(("REPLICAOF", "127.0.0.1", new.port()));
+        for own in proxies {
+            own[master].redirect(&new);
+        }
+        *demoted = Some(std::mem::replace(&mut servers[master], new));
     }
 
     pub fn allow_failover(&self) {

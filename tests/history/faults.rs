@@ -7,11 +7,17 @@ use tokio::time::sleep;
 
 use crate::conductor::Conductor;
 use crate::deployment::{Deployment, Form, WORKERS, is_master};
-use crate::record::Process;
+use crate::record::{Process, Time};
+use crate::worker::{Duty, Order, Status};
 
 /// Long enough for a missed invalidation to pass its bound while the fault lasts.
 const LONG: Duration = Duration::from_millis(2_800);
 const SHORT: Duration = Duration::from_millis(600);
+/// Longer than the long run's `redis_timeout`, and far shorter than copies are trusted.
+const STALL: Duration = Duration::from_millis(400);
+const STALLS: usize = 4;
+/// A small part of what a worker sends, so that requests queue for longer than `redis_timeout`.
+const THROTTLED_BYTES_PER_SECOND: u32 = 2_000;
 const MIGRATING_SLOTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +27,8 @@ pub enum Fault {
     /// A master is killed, and comes back from a snapshot that misses its last writes.
     RollBack,
     Freeze,
+    /// A master is frozen briefly, several times.
+    Stall,
     FlushAll,
     ScriptFlush,
     /// `maxmemory` under `allkeys-random`.
@@ -30,6 +38,8 @@ pub enum Fault {
     KillSubscriptions,
     KillConnections,
     Delay,
+    /// A worker's link to one server is too slow for its requests.
+    Throttle,
     /// A worker's subscriptions, old and new, silently carry nothing.
     SilenceSubscriptions,
     /// A worker's packets to one server are dropped.
@@ -40,9 +50,13 @@ pub enum Fault {
     FailOver,
     /// A master dies while its replica is behind, and the replica is promoted.
     Crash,
+    /// A master becomes the replica of a new one, which takes over its URL. One worker only reads.
+    Demote,
     Migrate,
     KillWorker,
     FreezeWorker,
+    /// A worker shuts down while it owes invalidations, and its server returns within the grace.
+    ShutDown,
 }
 
 /// What the guarantees do not promise while a fault lasts.
@@ -55,6 +69,9 @@ pub enum Excuse {
     Outage,
     /// An outage in which Redis may also lose what it acknowledged, until that is replayed.
     Failover,
+    /// Redis may lose what it acknowledged up to this time, until that is replayed. A process may
+    /// take two seconds more to notice that it reads from a replica.
+    Demotion(Time),
 }
 
 impl Fault {
@@ -62,6 +79,7 @@ impl Fault {
         let anywhere = [
             Self::Restart,
             Self::Freeze,
+            Self::Stall,
             Self::FlushAll,
             Self::ScriptFlush,
             Self::Evict,
@@ -70,8 +88,16 @@ impl Fault {
             Self::KillConnections,
             Self::KillWorker,
             Self::FreezeWorker,
+            Self::ShutDown,
         ];
-        let proxied = [Self::RollBack, Self::Delay, Self::SilenceSubscriptions, Self::Partition];
+        let proxied = [
+            Self::RollBack,
+            Self::Delay,
+            Self::Throttle,
+            Self::SilenceSubscriptions,
+            Self::Partition,
+            Self::Demote,
+        ];
         let own: &[&[Self]] = match form {
             Form::Single => &[&proxied],
             Form::Backup => &[&proxied, &[Self::Isolate]],
@@ -114,6 +140,7 @@ impl Conductor {
                 server.thaw();
                 return outage;
             }
+            Fault::Stall => stall(server).await,
             Fault::FlushAll => repeat(|| server.run(&["FLUSHALL"])).await,
             Fault::ScriptFlush => repeat(|| everywhere(&["SCRIPT", "FLUSH"])).await,
             Fault::Evict => squeeze(server, "allkeys-random", |used| used - used / 50).await,
@@ -127,6 +154,11 @@ impl Conductor {
             Fault::Delay => {
                 let delay = Duration::from_millis(self.random.u64(5..60));
                 afflict(&proxies[master..=master], |proxy| proxy.delay(delay)).await;
+            }
+            Fault::Throttle => {
+                afflict(&proxies[master..=master], |it| it.throttle(THROTTLED_BYTES_PER_SECOND))
+                    .await;
+                return unless_backed(cut_off);
             }
             Fault::SilenceSubscriptions => {
                 afflict(proxies, |proxy| proxy.partition(Traffic::Subscriptions)).await;
@@ -143,8 +175,14 @@ impl Conductor {
                 self.replace(master, fault).await;
                 return Excuse::Failover;
             }
+            Fault::Demote => return Excuse::Demotion(self.demote(master, seat).await),
             Fault::Migrate => self.migrate(master).await,
-            Fault::KillWorker => self.replace_worker(seat),
+            Fault::KillWorker => self.replace_worker(seat, Duty::Everything),
+            Fault::ShutDown => {
+                let excuse = if proxies.is_empty() { outage } else { unless_backed(cut_off) };
+                self.shut_down(master, seat).await;
+                return excuse;
+            }
             Fault::FreezeWorker => {
                 self.worker(seat).freeze();
                 // Past its leases, too.
@@ -183,6 +221,41 @@ impl Conductor {
         }
     }
 
+    /// Returns when the old master stopped taking writes.
+    async fn demote(&mut self, master: usize, reader: usize) -> Time {
+        // A new process, since one that has pinned keys goes on writing.
+        self.replace_worker(reader, Duty::OnlyPeek);
+        self.await_one(reader, "the reader has started", &Order::Recover).await;
+        let successor = self.deployment.promote_successor(master).await;
+        // The old master takes writes that are lost, and so has to be synchronized in full.
+        sleep(SHORT).await;
+        self.deployment.demote(master, successor);
+        let demoted = Time::now();
+        sleep(LONG + SHORT).await;
+        self.await_one(reader, "the reader writes too", &Order::DoEverything).await;
+        demoted
+    }
+
+    /// Partitions the worker from the server or, without proxies, freezes the server.
+    async fn shut_down(&mut self, master: usize, seat: usize) {
+        match self.deployment.proxies(seat).get(master) {
+            Some(proxy) => proxy.partition(Traffic::All),
+            None => self.deployment.servers()[master].freeze(),
+        }
+        self.await_one(seat, "the worker owes an invalidation", &Order::Owe).await;
+        self.await_one(seat, "the worker has finished", &Order::Stop).await;
+        let before: Status = self.worker(seat).ask(&Order::ShutDown).await;
+        assert!(before.is_done, "the worker forgot what it owed to a server out of its reach");
+        // Longer than one attempt to send it.
+        sleep(SHORT * 2).await;
+        match self.deployment.proxies(seat).get(master) {
+            Some(proxy) => proxy.heal(),
+            None => self.deployment.servers()[master].thaw(),
+        }
+        self.worker(seat).receive::<Status>().await;
+        self.replace_worker(seat, Duty::Everything);
+    }
+
     /// Moves slots that hold keys, pausing at each stage.
     async fn migrate(&mut self, from: usize) {
         let Deployment::Cluster(cluster) = &self.deployment else { panic!("no cluster") };
@@ -205,6 +278,15 @@ async fn repeat(strike: impl Fn()) {
     for _ in 0..4 {
         strike();
         sleep(SHORT / 4).await;
+    }
+}
+
+async fn stall(server: &Redis) {
+    for _ in 0..STALLS {
+        server.freeze();
+        sleep(STALL).await;
+        server.thaw();
+        sleep(SHORT / 2).await;
     }
 }
 

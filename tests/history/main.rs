@@ -46,12 +46,39 @@ fn seed() -> u64 {
 
 async fn short_run(form: Form) -> Report {
     let faults: &[Fault] = match form {
-        Form::Single => {
-            &[Fault::Restart, Fault::SilenceSubscriptions, Fault::FlushAll, Fault::Partition]
-        }
-        Form::Backup => &[Fault::RollBack, Fault::Evict, Fault::Partition, Fault::Delay],
-        Form::Sentinel => &[Fault::FailOver, Fault::FreezeWorker, Fault::KillSubscriptions],
-        Form::Cluster => &[Fault::Migrate, Fault::ScriptFlush, Fault::Freeze, Fault::KillWorker],
+        Form::Single => &[
+            Fault::Restart,
+            Fault::SilenceSubscriptions,
+            Fault::FlushAll,
+            Fault::Partition,
+            Fault::Throttle,
+            Fault::Demote,
+            Fault::ShutDown,
+        ],
+        Form::Backup => &[
+            Fault::RollBack,
+            Fault::Evict,
+            Fault::Partition,
+            Fault::Delay,
+            Fault::Stall,
+            Fault::Throttle,
+            Fault::Demote,
+        ],
+        Form::Sentinel => &[
+            Fault::FailOver,
+            Fault::FreezeWorker,
+            Fault::KillSubscriptions,
+            Fault::Stall,
+            Fault::ShutDown,
+        ],
+        Form::Cluster => &[
+            Fault::Migrate,
+            Fault::ScriptFlush,
+            Fault::Freeze,
+            Fault::KillWorker,
+            Fault::Stall,
+            Fault::ShutDown,
+        ],
     };
     let mut conductor = Conductor::new(form, seed(), GENTLE).await;
     conductor.begin().await;

@@ -149,6 +149,8 @@ pub enum Fact {
     Stalled(Span),
     /// The process had no invalidation pending.
     Drained(Process, Time),
+    /// Its `shutdown` returned, with this many invalidations not delivered.
+    ShutDown(Process, usize, Time),
     /// The process logged that a Redis is unavailable.
     Lost(Process, String, Time),
     /// The process logged that it is back.

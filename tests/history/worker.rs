@@ -20,8 +20,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::origin::Origin;
 use crate::record::{Fact, Process, Time};
-use crate::subjects;
-use crate::workload::Rhythm;
+use crate::subjects::{self, Item};
+use crate::workload::{Operation, Rhythm};
 
 const THREADS: u32 = 2;
 const TICKS_PER_SECOND: u32 = 100;
@@ -40,6 +40,14 @@ pub struct Setup {
     pub reads_per_second: u32,
     pub seed: u64,
     pub began: Time,
+    pub duty: Duty,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    Everything,
+    /// Until [`Order::DoEverything`]. Such a process learns nothing from a refused write.
+    OnlyPeek,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,8 +63,13 @@ pub enum Target {
 pub enum Order {
     /// Reach every server, and owe none of them anything.
     Recover,
+    /// Have an invalidation pending.
+    Owe,
+    DoEverything,
     /// Finish all operations.
     Stop,
+    /// After `Stop`: invalidate every item, answer as to `Owe`, await `shutdown`, answer and exit.
+    ShutDown,
 }
 
 /// The answer to an order.
@@ -69,6 +82,7 @@ pub struct Status {
 #[derive(Default)]
 struct Progress {
     stop: AtomicBool,
+    only_peeks: AtomicBool,
     reads: AtomicU64,
 }
 
@@ -92,21 +106,39 @@ pub async fn serve(mut parent: Parent) {
     tokio::spawn(note_when_drained(runtime.clone(), origin.clone()));
 
     let progress = Arc::new(Progress::default());
+    progress.only_peeks.store(setup.duty == Duty::OnlyPeek, Relaxed);
     let start = |_| {
         let work = work(setup.clone(), origin.clone(), random.fork(), progress.clone());
         thread::spawn(|| one_thread().block_on(work))
     };
     let threads: Vec<_> = (0..THREADS).map(start).collect();
+    let status = |is_done| {
+        origin.recorder.flush();
+        Status { is_done, reads: progress.reads.load(Relaxed) }
+    };
+    let owes = || runtime.health().pending_invalidations > 0;
     loop {
         let is_done = match parent.receive().await {
             Order::Recover => has_recovered(&runtime).await,
+            Order::Owe => owes(),
+            Order::DoEverything => {
+                progress.only_peeks.store(false, Relaxed);
+                true
+            }
             Order::Stop => {
                 progress.stop.store(true, Relaxed);
                 threads.iter().all(thread::JoinHandle::is_finished)
             }
+            Order::ShutDown => {
+                // Other workers wrote the same items as this one, which would hide a loss.
+                join_all(Item::all().map(|it| Operation::Invalidate(it).perform(&origin))).await;
+                parent.send(&status(owes()));
+                let undelivered = runtime.shutdown().await;
+                origin.recorder.fact(&Fact::ShutDown(origin.process, undelivered, Time::now()));
+                return parent.send(&status(true));
+            }
         };
-        origin.recorder.flush();
-        parent.send(&Status { is_done, reads: progress.reads.load(Relaxed) });
+        parent.send(&status(is_done));
     }
 }
 
@@ -133,8 +165,11 @@ async fn work(setup: Setup, origin: Arc<Origin>, mut random: Rng, progress: Arc<
         if running.len() >= MOST_IN_FLIGHT {
             continue;
         }
-        let mut operations: Vec<_> = (0..reads).map(|_| rhythm.read(&mut random)).collect();
-        operations.extend((random.f64() < WRITE_CHANCE).then(|| rhythm.write(&mut random)));
+        let only_peeks = progress.only_peeks.load(Relaxed);
+        let read = if only_peeks { Rhythm::peek } else { Rhythm::read };
+        let mut operations: Vec<_> = (0..reads).map(|_| read(rhythm, &mut random)).collect();
+        let writes = !only_peeks && random.f64() < WRITE_CHANCE;
+        operations.extend(writes.then(|| rhythm.write(&mut random)));
         random.shuffle(&mut operations);
         for operation in operations {
             let origin = origin.clone();

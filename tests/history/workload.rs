@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::origin::{Answer, Origin, Revision};
 use crate::record::{Call, Change, Effect, Fact, Finds, Receipt, Scope, Span, Time};
-use crate::subjects::{Item, SUBJECTS, TAGS};
+use crate::subjects::{Item, SUBJECTS, Strategy, TAGS};
 
 const BEAT: Duration = Duration::from_millis(150);
 const ITEMS_PER_BEAT: usize = 4;
@@ -55,15 +55,30 @@ impl Rhythm {
     }
 
     pub fn read(self, random: &mut Rng) -> Operation {
-        let item = match random.u8(..4) {
-            0 => Item::random(random),
-            1 => self.beat(random.u64(..RECENT_BEATS)).0[random.usize(..ITEMS_PER_BEAT)],
-            _ => self.beat(0).0[random.usize(..ITEMS_PER_BEAT)],
-        };
+        let item = self.item_to_read(random);
         match random.u8(..100) {
             0 => Operation::Abandon(item, Duration::from_millis(random.u64(..5))),
             1..6 => Operation::Peek(item),
             _ => Operation::Call(item),
+        }
+    }
+
+    /// A read that writes nothing to Redis, even on a miss.
+    pub fn peek(self, random: &mut Rng) -> Operation {
+        loop {
+            let item = self.item_to_read(random);
+            // Reading a pinned value renews its expiry.
+            if item.subject().strategy != Strategy::NeverExpire {
+                return Operation::Peek(item);
+            }
+        }
+    }
+
+    fn item_to_read(self, random: &mut Rng) -> Item {
+        match random.u8(..4) {
+            0 => Item::random(random),
+            1 => self.beat(random.u64(..RECENT_BEATS)).0[random.usize(..ITEMS_PER_BEAT)],
+            _ => self.beat(0).0[random.usize(..ITEMS_PER_BEAT)],
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Kind, Report, Timeline};
+use super::{Kind, NOTICE_WITHIN, Report, Timeline};
 use crate::faults::Excuse;
 use crate::origin::LoadId;
 use crate::record::{Change, Fact, Finds, Load, Process, Receipt, Scope, Span, Time};
@@ -53,7 +53,12 @@ impl<'a> Evidence<'a> {
                 Fact::Changed(change) => changes.push(change),
                 Fact::Abandoned(item, span) => evidence.dossier(item).abandoned.push(span),
                 Fact::Stalled(span) => evidence.stalls.push(span),
-                Fact::Drained(process, at) => drains.entry(process).or_default().push(at),
+                Fact::Drained(process, at) | Fact::ShutDown(process, 0, at) => {
+                    drains.entry(process).or_default().push(at);
+                }
+                Fact::ShutDown(process, count, at) => {
+                    report.note(Kind::Undelivered, || format!("{process:?}: {count} at {at:?}"));
+                }
                 Fact::Lost(process, server, at) => {
                     // The silence began before it was noticed.
                     let span = Span { began: at - timeline.redis_timeout, ended: Time::NEVER };
@@ -93,6 +98,9 @@ impl<'a> Evidence<'a> {
                 Excuse::Nothing => false,
                 Excuse::CutOff(victim) => victim == process,
                 Excuse::Outage | Excuse::Failover => true,
+                Excuse::Demotion(at) => {
+                    span.overlaps(Span { began: at, ended: at + NOTICE_WITHIN })
+                }
             };
             concerned && strike.span.overlaps(span)
         });
@@ -129,9 +137,14 @@ fn lasting_from(change: &Change, drains: &[Time], timeline: &Timeline) -> Time {
         }
     };
     let sending = Span { ended: taken, ..change.span };
-    let failovers = timeline.strikes.iter().filter(|strike| strike.excuse == Excuse::Failover);
-    let losing = failovers.filter(|strike| strike.span.overlaps(sending));
-    losing.map(|strike| strike.span.ended).fold(taken, Time::max)
+    let strikes = timeline.strikes.iter().filter(|strike| strike.span.overlaps(sending));
+    let ends = strikes.filter_map(|strike| match strike.excuse {
+        Excuse::Nothing | Excuse::CutOff(_) | Excuse::Outage => None,
+        // Only the new master can have taken it, but a process may still be reading the old one.
+        Excuse::Demotion(at) if at < sending.began => Some(at + NOTICE_WITHIN),
+        Excuse::Failover | Excuse::Demotion(_) => Some(strike.span.ended),
+    });
+    ends.fold(taken, Time::max)
 }
 
 fn covered(scope: Scope) -> Vec<Item> {

@@ -18,6 +18,8 @@ use crate::record::{Call, Fact, Process, Span, Time};
 
 /// How long after an invalidation another process that can reach Redis may still serve its copy.
 pub const TRUST_FOR: Duration = Duration::from_secs(2);
+/// How long a process may take to notice that its master has become a replica.
+const NOTICE_WITHIN: Duration = Duration::from_secs(2);
 const EXAMPLES: usize = 3;
 
 /// What the conductor did.
@@ -56,6 +58,8 @@ pub enum Kind {
     /// A call hung, panicked, or got an error that no load beside it made.
     Failed,
     NoExpiry,
+    /// `shutdown` gave up on invalidations, although Redis returned within its grace.
+    Undelivered,
 }
 
 #[derive(Default)]

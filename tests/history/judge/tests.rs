@@ -120,6 +120,29 @@ fn a_failover_or_an_error_excuses_only_others_until_the_replay() {
 }
 
 #[test]
+fn a_demotion_excuses_lost_writes_until_the_replay_and_later_ones_for_two_seconds() {
+    let demoted = |module, at| {
+        Story::invalidated(module).struck(Excuse::Demotion(span(at, at).began), 20, 9_000)
+    };
+    demoted("mutex_redis", 95).allows_until(OTHER, 9_000, Kind::Invalidated);
+    demoted("mutex_redis", 50).allows_until(OTHER, 2_050, Kind::Invalidated);
+    demoted("mutex_redis", 50).allows_until(WRITER, 100, Kind::Invalidated);
+    demoted("mutex_both", 50).allows_until(OTHER, 4_050, Kind::Invalidated);
+}
+
+#[test]
+fn a_shutdown_delivers_what_is_owed_or_is_a_violation() {
+    let shut_down = |undelivered| {
+        let mut story =
+            Story::of("mutex_redis", Finds::Row).changed(Scope::Item, Effect::Drop, Receipt::Owed);
+        story.facts.push(Fact::ShutDown(WRITER, undelivered, span(700, 700).began));
+        story
+    };
+    shut_down(0).allows_until(OTHER, 700, Kind::Invalidated);
+    assert_eq!(shut_down(1).violations([]), [Kind::Undelivered]);
+}
+
+#[test]
 fn age_is_bounded_by_the_options_that_apply() {
     let story = || Story::of("brief_logical_both", Finds::Row);
     story().allows_until(OTHER, 810, Kind::TooOld);
