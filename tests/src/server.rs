@@ -146,12 +146,15 @@ impl Redis {
         self.try_run(words).expect("the command succeeds")
     }
 
-    /// Runs a command that may fail.
+    /// Runs a command that may fail. It is sent once more if the server drops the connection.
     ///
     /// # Errors
     /// The server's error, or that it cannot be reached.
     pub fn try_run<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        redis::Cmd::new().arg(words).query(&mut self.connect()?)
+        let attempt = || redis::Cmd::new().arg(&words).query(&mut self.connect()?);
+        // A sentinel kills every client of a server whose role it changes, this one too.
+        attempt()
+            .or_else(|error| if error.is_connection_dropped() { attempt() } else { Err(error) })
     }
 
     /// A connection with every permission.
