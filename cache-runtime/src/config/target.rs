@@ -309,7 +309,7 @@ impl From<String> for RedisTarget {
 /// The table form, as written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Table {
+struct Written {
     url: Option<String>,
     cluster: Option<Urls>,
     sentinel: Option<Urls>,
@@ -346,7 +346,7 @@ impl Urls {
     }
 }
 
-impl Table {
+impl Written {
     fn into_target(self) -> Result<RedisTarget, &'static str> {
         let (form, urls) = match (self.url, self.cluster, self.sentinel, self.master) {
             (Some(url), None, None, None) => (Form::Server, vec![url]),
@@ -383,7 +383,7 @@ impl<'de> Deserialize<'de> for RedisTarget {
             }
 
             fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<RedisTarget, M::Error> {
-                let table = Table::deserialize(de::value::MapAccessDeserializer::new(map))?;
+                let table = Written::deserialize(de::value::MapAccessDeserializer::new(map))?;
                 table.into_target().map_err(de::Error::custom)
             }
         }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::cache::Cache;
 use super::call::{Call, at};
 use super::flight::{Role, Stage, Turn};
-use super::lookup::{Awaited, Lookup, Next};
+use super::lookup::{Awaited, LeaseWait, Lookup, Next};
 use super::renewal::Stake;
 use crate::guard::{Origin, Patience, Rejected};
 use crate::invalidation::{Floor, any_above};
@@ -135,8 +135,8 @@ fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {
 }
 
 fn count_wake(lookup: &mut Lookup, is_futile: bool) {
-    if let Some((futile_wakes, _)) = &mut lookup.patience {
-        *futile_wakes += u32::from(is_futile);
+    if let Some(wait) = &mut lookup.lease_wait {
+        wait.futile_wakes += u32::from(is_futile);
     }
 }
 
@@ -146,7 +146,8 @@ fn take_turn(lookup: &mut Lookup, cache: &Cache) {
         return;
     }
     let now = cache.flight_time(&lookup.target);
-    lookup.patience.get_or_insert((0, now.takeover + cache.engine.config.refresh.takeover_after));
+    let until = now.takeover + cache.engine.config.refresh.takeover_after;
+    lookup.lease_wait.get_or_insert(LeaseWait { futile_wakes: 0, until });
     match lookup.seat.advance(now) {
         Turn::Go => {}
         Turn::Take(outcome) => lookup.take(cache, outcome),
@@ -181,11 +182,11 @@ fn refuse(call: &mut Call, step: Next, why: &Rejected) {
 fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
     cache.store()?;
     let has_given_up =
-        |(futile_wakes, until)| futile_wakes >= MOST_FUTILE_WAKES || cache.now() >= until;
+        |wait: LeaseWait| wait.futile_wakes >= MOST_FUTILE_WAKES || cache.now() >= wait.until;
     let (view, mode) = match lookup.role() {
         Role::Bystander => return None,
         Role::Replacement => (View::default(), Mode::Beside),
-        _ if lookup.patience.is_some_and(has_given_up) => (lookup.sighting.view?, Mode::Beside),
+        _ if lookup.lease_wait.is_some_and(has_given_up) => (lookup.sighting.view?, Mode::Beside),
         Role::Caller | Role::Refresh => (lookup.sighting.view?, Mode::Exclusive),
     };
     let settings = &cache.engine.config.refresh;
@@ -216,7 +217,7 @@ fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
             let ends = cache.now() + left;
             lookup.wait_for(
                 Awaited::Lease,
-                lookup.patience.map_or(ends, |(_, until)| until.min(ends)),
+                lookup.lease_wait.map_or(ends, |wait| wait.until.min(ends)),
             );
         }
     }

@@ -55,10 +55,17 @@ pub(super) struct Lookup {
     pub(super) sighting: Sighting,
     pub(super) stake: Option<Stake>,
     pub(super) wait_until: Moment,
-    /// How often it has been woken with nothing to read, and until when it waits for leases at all.
     /// Absent until it first needs a load.
-    pub(super) patience: Option<(u32, Moment)>,
+    pub(super) lease_wait: Option<LeaseWait>,
     enclosing_waits: Option<WaitEdge>,
+}
+
+/// How long a key goes on waiting for other processes' leases, before it loads beside them.
+#[derive(Clone, Copy)]
+pub(super) struct LeaseWait {
+    /// How often it has been woken with nothing to read.
+    pub(super) futile_wakes: u32,
+    pub(super) until: Moment,
 }
 
 /// What the last read found.
@@ -90,7 +97,7 @@ impl Lookup {
             sighting: Sighting { record: None, view: None, as_of: Tick::FIRST, news: 0 },
             stake: None,
             wait_until: Moment::PAST,
-            patience: None,
+            lease_wait: None,
             enclosing_waits: None,
         }
     }

@@ -232,7 +232,7 @@ impl Reading<'_> {
             }
             if is_new && freshness.is_servable() {
                 // A refresh has found a new value that is due already, so its wait was not futile.
-                lookup.patience = None;
+                lookup.lease_wait = None;
             }
         }
 
@@ -244,7 +244,7 @@ impl Reading<'_> {
         let has_filter = cache.function().function.spec.bloom.and(cache.hooks().null).is_some();
         // A store that has just failed this call is not waited for again.
         let can_ask = was_asked || cache.store().is_none();
-        let is_first_read = role == Role::Caller && lookup.patience.is_none();
+        let is_first_read = role == Role::Caller && lookup.lease_wait.is_none();
         lookup.next =
             if has_filter && can_ask && is_first_read { Next::Filter } else { Next::Guard };
     }

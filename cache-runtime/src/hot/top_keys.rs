@@ -13,7 +13,7 @@ const MAX_KEYS: usize = 7_168;
 const MAX_WORDS: usize = 32_768;
 
 pub(super) struct TopKeys<F> {
-    counters: Vec<Counter<F>>,
+    counters: Vec<Tracked<F>>,
     /// From a key's hash to its place in `counters`.
     places: HashMap<u64, usize>,
     /// The keys of `counters`, end to end.
@@ -23,7 +23,7 @@ pub(super) struct TopKeys<F> {
     scratch: Vec<u64>,
 }
 
-struct Counter<F> {
+struct Tracked<F> {
     function: F,
     hash: u64,
     /// The calls since the key entered the table.
@@ -33,7 +33,7 @@ struct Counter<F> {
     length: usize,
 }
 
-impl<F> Counter<F> {
+impl<F> Tracked<F> {
     fn rank(&self) -> u64 {
         self.calls + self.missed
     }
@@ -61,7 +61,7 @@ impl<F: Copy + std::hash::Hash> TopKeys<F> {
             self.drop_lower_half();
         }
         self.places.insert(hash, self.counters.len());
-        self.counters.push(Counter {
+        self.counters.push(Tracked {
             function,
             hash,
             calls,
@@ -99,7 +99,7 @@ impl<F: Copy + std::hash::Hash> TopKeys<F> {
 
     fn drop_lower_half(&mut self) {
         self.scratch.clear();
-        self.scratch.extend(self.counters.iter().map(Counter::rank));
+        self.scratch.extend(self.counters.iter().map(Tracked::rank));
         self.floor = *self.scratch.select_nth_unstable(self.counters.len() / 2).1;
 
         self.places.clear();
@@ -143,7 +143,7 @@ mod tests {
         let found = keys.top(100, 1).iter().filter(|(_, key, _)| key[0] < 100).count();
         assert!(found >= 95, "found {found}");
 
-        let bytes = keys.counters.capacity() * size_of::<Counter<usize>>()
+        let bytes = keys.counters.capacity() * size_of::<Tracked<usize>>()
             + keys.places.capacity() * 8 / 7 * (size_of::<(u64, usize)>() + 1)
             + (keys.words.capacity() + keys.scratch.capacity()) * size_of::<u64>();
         assert!(bytes <= 730 << 10, "{bytes} bytes");

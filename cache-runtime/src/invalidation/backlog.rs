@@ -20,7 +20,7 @@ const SETTLING: Duration = Duration::from_secs(2);
 pub(crate) struct Backlog {
     clock: Clock,
     overflow: Arc<Overflow>,
-    state: Mutex<State>,
+    state: Mutex<Queues>,
     /// The length of `owed`, for the calls that find it empty.
     owed_count: AtomicUsize,
     /// Signals that a replay is worth a try.
@@ -32,7 +32,7 @@ pub(crate) struct Backlog {
 }
 
 #[derive(Default)]
-struct State {
+struct Queues {
     /// Each with a serial number, so that a replay does not write off one owed again meanwhile.
     owed: foldhash::HashMap<Change, u64>,
     serial: u64,
@@ -127,7 +127,7 @@ impl Backlog {
         });
     }
 
-    fn add(&self, state: &mut State, change: Change) {
+    fn add(&self, state: &mut Queues, change: Change) {
         // A replay comes late, when the revision to keep may be old itself.
         let change = change.keeping_nothing();
         let queued = if state.owed.contains_key(&change) { 0 } else { state.owed.len() };
@@ -135,7 +135,7 @@ impl Backlog {
         state.owed.insert(self.overflow.fit(change, queued), state.serial);
     }
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
+    fn update(&self, change: impl FnOnce(&mut Queues)) {
         let mut state = self.state.lock();
         let was_empty = state.owed.is_empty();
         change(&mut state);

@@ -25,12 +25,12 @@ impl TagFloors {
 /// A floor for each tag that a copy or a call carries now.
 #[derive(Default)]
 pub(crate) struct Tags {
-    table: Mutex<Table>,
+    table: Mutex<Floors>,
     highest: Floor,
 }
 
 #[derive(Default)]
-struct Table {
+struct Floors {
     floors: foldhash::HashMap<Key, Weak<Floor>>,
     sweep_at: usize,
 }

@@ -13,25 +13,25 @@ type Written = Result<(), KeyError>;
 /// Writes a whole key. Its outer tuple leaves no trace.
 #[inline]
 pub(super) fn write_parts<T: Serialize + ?Sized>(buffer: &mut KeyBuffer, parts: &T) -> Written {
-    parts.serialize(Encoder { buffer, role: Role::of::<T>(Role::Parts) })
+    parts.serialize(Encoder { buffer, writing: Writing::of::<T>(Writing::Parts) })
 }
 
 /// Writes one value.
 #[inline]
 pub(super) fn write<T: Serialize + ?Sized>(buffer: &mut KeyBuffer, value: &T) -> Written {
-    value.serialize(Encoder { buffer, role: Role::of::<T>(Role::Value) })
+    value.serialize(Encoder { buffer, writing: Writing::of::<T>(Writing::Value) })
 }
 
 /// What is being written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum Writing {
     Parts,
     Value,
     /// Asked for its bytes, in place of its text.
     Uuid,
 }
 
-impl Role {
+impl Writing {
     #[inline]
     fn of<T: ?Sized>(otherwise: Self) -> Self {
         if uuid::is_uuid::<T>() { Self::Uuid } else { otherwise }
@@ -40,19 +40,19 @@ impl Role {
 
 struct Encoder<'a> {
     buffer: &'a mut KeyBuffer,
-    role: Role,
+    writing: Writing,
 }
 
 impl Encoder<'_> {
     #[inline]
     fn open(self, mark: Mark) -> Self {
         self.buffer.mark(mark);
-        Self { role: Role::Value, ..self }
+        Self { writing: Writing::Value, ..self }
     }
 
     #[inline]
     fn close(self) {
-        if self.role != Role::Parts {
+        if self.writing != Writing::Parts {
             self.buffer.mark(Mark::End);
         }
     }
@@ -102,7 +102,7 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn is_human_readable(&self) -> bool {
-        self.role != Role::Uuid
+        self.writing != Writing::Uuid
     }
 
     #[inline]
@@ -132,7 +132,7 @@ impl<'a> Serializer for Encoder<'a> {
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Written {
         match value.try_into() {
-            Ok(bytes) if self.role == Role::Uuid => self.buffer.uuid(bytes),
+            Ok(bytes) if self.writing == Writing::Uuid => self.buffer.uuid(bytes),
             _ => self.buffer.string(Label::Bytes, value),
         }
         Ok(())
@@ -152,7 +152,7 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn serialize_unit(self) -> Written {
-        if self.role != Role::Parts {
+        if self.writing != Writing::Parts {
             self.buffer.mark(Mark::Unit);
         }
         Ok(())
@@ -210,7 +210,7 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn serialize_tuple(self, _: usize) -> Result<Self, KeyError> {
-        Ok(if self.role == Role::Parts { self } else { self.open(Mark::List) })
+        Ok(if self.writing == Writing::Parts { self } else { self.open(Mark::List) })
     }
 
     #[inline]

@@ -14,7 +14,7 @@ pub(super) fn write(words: &[u64], out: &mut String) {
 
 /// Where the next token stands, which decides the separator before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Position {
     Part,
     Item,
     Name,
@@ -23,8 +23,8 @@ enum Place {
 
 fn write_tokens(words: &[u64], out: &mut String) -> fmt::Result {
     let mut tokens = Tokens::new(words);
-    let mut enclosing = SmallVec::<[Place; 16]>::new();
-    let mut place = Place::Part;
+    let mut enclosing = SmallVec::<[Position; 16]>::new();
+    let mut place = Position::Part;
     let mut separator = "";
     for token in tokens.by_ref() {
         if !matches!(token, Token::Mark(Mark::End) | Token::Digest(_)) {
@@ -35,23 +35,23 @@ fn write_tokens(words: &[u64], out: &mut String) -> fmt::Result {
             Token::Mark(Mark::Some) | Token::String(Label::Variant, _) => continue,
             Token::Mark(open @ (Mark::List | Mark::Map)) => {
                 enclosing.push(place);
-                place = if open == Mark::List { Place::Item } else { Place::Name };
+                place = if open == Mark::List { Position::Item } else { Position::Name };
                 continue;
             }
-            Token::Mark(Mark::End) => place = enclosing.pop().unwrap_or(Place::Part),
+            Token::Mark(Mark::End) => place = enclosing.pop().unwrap_or(Position::Part),
             _ => {}
         }
         (separator, place) = match place {
-            Place::Part => (":", Place::Part),
-            Place::Item => (",", Place::Item),
-            Place::Name => ("=", Place::Value),
-            Place::Value => (",", Place::Name),
+            Position::Part => (":", Position::Part),
+            Position::Item => (",", Position::Item),
+            Position::Name => ("=", Position::Value),
+            Position::Value => (",", Position::Name),
         };
     }
     tokens.rest().iter().try_for_each(|word| write!(out, "!{word:x}"))
 }
 
-fn write_token(token: &Token, place: Place, out: &mut String) -> fmt::Result {
+fn write_token(token: &Token, place: Position, out: &mut String) -> fmt::Result {
     match token {
         Token::Signed(value) => match i64::try_from(*value) {
             Ok(narrow) => write!(out, "{narrow}"),
@@ -68,7 +68,7 @@ fn write_token(token: &Token, place: Place, out: &mut String) -> fmt::Result {
             Mark::Some => "?",
             Mark::List => "[",
             Mark::Map => "(",
-            Mark::End if place == Place::Item => "]",
+            Mark::End if place == Position::Item => "]",
             Mark::End => ")",
         }),
         Token::String(label, bytes) => {

@@ -20,7 +20,7 @@ pub(super) fn of<V: Serialize>(value: &V, encoded_length: usize) -> Option<u64> 
 }
 
 #[derive(Clone, Copy)]
-enum Class {
+enum Kind {
     Nil = 1,
     Bool,
     Natural,
@@ -33,7 +33,7 @@ enum Class {
     Omitted,
 }
 
-impl Class {
+impl Kind {
     #[inline]
     fn of(self, bits: u64) -> u64 {
         scramble(bits ^ (self as u64).wrapping_mul(0xd6e8_feb8_6659_fd93))
@@ -87,13 +87,13 @@ fn pair(first: u64, second: u64) -> u64 {
 
 #[inline]
 fn name(name: &str) -> u64 {
-    Class::Text.of_string(name.as_bytes())
+    Kind::Text.of_string(name.as_bytes())
 }
 
 #[inline]
 #[expect(clippy::cast_possible_truncation, reason = "both halves are used")]
-fn wide(class: Class, bits: u128) -> u64 {
-    class.of(bits as u64 ^ scramble((bits >> 64) as u64))
+fn wide(kind: Kind, bits: u128) -> u64 {
+    kind.of(bits as u64 ^ scramble((bits >> 64) as u64))
 }
 
 struct Shape;
@@ -132,22 +132,22 @@ impl Serializer for Shape {
 
     #[inline]
     fn serialize_i128(self, value: i128) -> Sum {
-        Ok(wide(if value < 0 { Class::Negative } else { Class::Natural }, value.unsigned_abs()))
+        Ok(wide(if value < 0 { Kind::Negative } else { Kind::Natural }, value.unsigned_abs()))
     }
 
     #[inline]
     fn serialize_u128(self, value: u128) -> Sum {
-        Ok(wide(Class::Natural, value))
+        Ok(wide(Kind::Natural, value))
     }
 
     #[inline]
     fn serialize_f64(self, value: f64) -> Sum {
-        Ok(Class::Float.of(if value.is_nan() { u64::MAX } else { value.to_bits() }))
+        Ok(Kind::Float.of(if value.is_nan() { u64::MAX } else { value.to_bits() }))
     }
 
     #[inline]
     fn serialize_bool(self, value: bool) -> Sum {
-        Ok(Class::Bool.of(value.into()))
+        Ok(Kind::Bool.of(value.into()))
     }
 
     #[inline]
@@ -157,7 +157,7 @@ impl Serializer for Shape {
 
     #[inline]
     fn serialize_str(self, value: &str) -> Sum {
-        Ok(Class::Text.of_string(value.as_bytes()))
+        Ok(Kind::Text.of_string(value.as_bytes()))
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Sum {
@@ -166,7 +166,7 @@ impl Serializer for Shape {
 
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Sum {
-        Ok(Class::Bytes.of_string(value))
+        Ok(Kind::Bytes.of_string(value))
     }
 
     #[inline]
@@ -181,12 +181,12 @@ impl Serializer for Shape {
 
     #[inline]
     fn serialize_unit(self) -> Sum {
-        Ok(Class::Nil.of(0))
+        Ok(Kind::Nil.of(0))
     }
 
     #[inline]
     fn serialize_unit_struct(self, _: &'static str) -> Sum {
-        Ok(Class::List.of(0))
+        Ok(Kind::List.of(0))
     }
 
     #[inline]
@@ -286,7 +286,7 @@ macro_rules! lists {
 
             #[inline]
             fn end(self) -> Sum {
-                Ok(Class::List.of(self.sum))
+                Ok(Kind::List.of(self.sum))
             }
         }
     )*};
@@ -319,13 +319,13 @@ macro_rules! structs {
             // A field that this build knows and the writer did not must show, even when omitted.
             #[inline]
             fn skip_field(&mut self, field: &'static str) -> fmt::Result {
-                self.add(Class::Omitted.of(name(field)));
+                self.add(Kind::Omitted.of(name(field)));
                 Ok(())
             }
 
             #[inline]
             fn end(self) -> Sum {
-                Ok(Class::Map.of(self.sum))
+                Ok(Kind::Map.of(self.sum))
             }
         }
     )*};
@@ -352,6 +352,6 @@ impl ser::SerializeMap for Members {
 
     #[inline]
     fn end(self) -> Sum {
-        Ok(Class::Map.of(self.sum))
+        Ok(Kind::Map.of(self.sum))
     }
 }

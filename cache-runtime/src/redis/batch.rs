@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Pipeline, ServerError, Value};
 
-use super::failure::classify;
+use super::error::classify;
 use super::request::{Reply, Request, Retry, Script, Verb};
 use crate::clock::ServerTime;
 use crate::config::target::{Form, Location};
@@ -16,7 +16,7 @@ const MOST_SHARED: usize = 16;
 
 /// Where a request's reply is among those of the pipeline.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum ReplyAt {
     Own { command: usize },
     Shared { command: usize },
     InScript { command: usize, index: usize },
@@ -48,7 +48,7 @@ impl Packer {
     pub(super) fn pack<'a>(
         &mut self,
         requests: impl Iterator<Item = &'a Request>,
-    ) -> (Pipeline, Vec<Place>) {
+    ) -> (Pipeline, Vec<ReplyAt>) {
         let (mut commands, mut runs) = (Vec::new(), Vec::<Run<'_>>::new());
         let mut shared = Vec::new();
         let place = |request: &'a Request| {
@@ -61,12 +61,12 @@ impl Packer {
                 Verb::SharedGet(key) => {
                     let may_share = request.retry.is_none();
                     match shared.iter().find(|(other, _)| may_share && *other == key) {
-                        Some(&(_, command)) => return Place::Shared { command },
+                        Some(&(_, command)) => return ReplyAt::Shared { command },
                         None => commands.push(plain_command("GET", request)),
                     }
                     if may_share && shared.len() < MOST_SHARED {
                         shared.push((key, command));
-                        return Place::Shared { command };
+                        return ReplyAt::Shared { command };
                     }
                 }
                 Verb::Script(script) => {
@@ -83,10 +83,13 @@ impl Packer {
                     let run = &mut runs[open];
                     run.size += request.size();
                     run.requests.push(request);
-                    return Place::InScript { command: run.command, index: run.requests.len() - 1 };
+                    return ReplyAt::InScript {
+                        command: run.command,
+                        index: run.requests.len() - 1,
+                    };
                 }
             }
-            Place::Own { command }
+            ReplyAt::Own { command }
         };
         let places = requests.map(place).collect();
 
@@ -132,14 +135,14 @@ fn plain_command(name: &str, request: &Request) -> Cmd {
 /// Gives `request` its reply out of the pipeline's `values`, which `server` sent.
 pub(super) fn unpack(
     request: &mut Request,
-    place: Place,
+    place: ReplyAt,
     values: &mut [Value],
     (server, time): (&Location, ServerTime),
 ) {
     let value = match place {
-        Place::Own { command } => values.get_mut(command).map(std::mem::take),
-        Place::Shared { command } => values.get(command).cloned(),
-        Place::InScript { command, index } => match values.get_mut(command) {
+        ReplyAt::Own { command } => values.get_mut(command).map(std::mem::take),
+        ReplyAt::Shared { command } => values.get(command).cloned(),
+        ReplyAt::InScript { command, index } => match values.get_mut(command) {
             Some(Value::Array(replies)) => replies.get_mut(index).map(std::mem::take),
             other => other.filter(|it| matches!(it, Value::ServerError(_))).cloned(),
         },

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::io::InspectReader;
 
-use super::failure::Failure;
+use super::error::LinkError;
 use crate::config::target::{Endpoint, Location};
 
 /// Opens the connections of one deployment.
@@ -53,7 +53,7 @@ impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
 impl Dialer {
     /// Connects and logs in. The caller bounds the time.
-    pub(super) async fn dial(&self, endpoint: &Endpoint) -> Result<Connection, Failure> {
+    pub(super) async fn dial(&self, endpoint: &Endpoint) -> Result<Connection, LinkError> {
         let login = RedisConnectionInfo::default().set_db(endpoint.database);
         self.open(endpoint, login, AsyncConnectionConfig::new()).await
     }
@@ -65,7 +65,7 @@ impl Dialer {
         endpoint: &Endpoint,
         channels: &[impl AsRef<str>],
         on_message: impl Fn(&[u8]) + Send + Sync + 'static,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<Connection, LinkError> {
         let config = AsyncConnectionConfig::new().set_push_sender(move |push: PushInfo| {
             if let (PushKind::Message, [_, Value::BulkString(message)]) = (push.kind, &*push.data) {
                 on_message(message);
@@ -86,7 +86,7 @@ impl Dialer {
         endpoint: &Endpoint,
         mut login: RedisConnectionInfo,
         config: AsyncConnectionConfig,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<Connection, LinkError> {
         if let Some(username) = &endpoint.username {
             login = login.set_username(username);
         }
@@ -104,7 +104,7 @@ impl Dialer {
         let opened = MultiplexedConnection::new_with_config(&login, socket, config).await;
         let (commands, driver) = opened.map_err(|error| {
             let broke_off = error.is_io_error() && received.get() > 0;
-            if broke_off { Failure::garbled() } else { Failure::at_login(&error, &login) }
+            if broke_off { LinkError::garbled() } else { LinkError::at_login(&error, &login) }
         })?;
         Ok(Connection { commands, driver: Box::pin(driver), received })
     }
@@ -130,7 +130,7 @@ impl Dialer {
 
 impl Connection {
     /// Sends one command and waits for its reply, which may be the server's error.
-    pub(super) async fn call(&mut self, command: &Cmd) -> Result<Value, Failure> {
+    pub(super) async fn call(&mut self, command: &Cmd) -> Result<Value, LinkError> {
         let mut commands = self.commands.clone();
         let mut reply = std::pin::pin!(commands.send_packed_command(command));
         let reply = tokio::select! {
@@ -139,7 +139,7 @@ impl Connection {
             // The reply then says why.
             () = self.closed() => reply.await,
         };
-        reply.map_err(|error| Failure::from(&error))
+        reply.map_err(|error| LinkError::from(&error))
     }
 
     /// As [`Self::call`], but the server's error is a failure of `step`.
@@ -147,10 +147,10 @@ impl Connection {
         &mut self,
         step: &str,
         command: &Cmd,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, LinkError> {
         match self.call(command).await? {
-            Value::ServerError(error) => Err(Failure::answered(step, &error)),
-            value => redis::from_redis_value(value).map_err(|_| Failure::garbled()),
+            Value::ServerError(error) => Err(LinkError::answered(step, &error)),
+            value => redis::from_redis_value(value).map_err(|_| LinkError::garbled()),
         }
     }
 

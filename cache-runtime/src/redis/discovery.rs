@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::failure::Failure;
+use super::error::LinkError;
 use super::pace::jittered;
 use super::routes::{ALL_SLOTS, Routes, SlotMap};
 use crate::config::target::Form;
@@ -19,7 +19,7 @@ const AT_LEAST_EVERY: Duration = Duration::from_secs(15);
     not(any(feature = "cluster", feature = "sentinel")),
     expect(clippy::unused_async, reason = "a single server needs no asking")
 )]
-pub(super) async fn discover(routes: &Routes) -> Result<SlotMap, Failure> {
+pub(super) async fn discover(routes: &Routes) -> Result<SlotMap, LinkError> {
     let deployment = &routes.deployment;
     match &deployment.form {
         #[cfg(feature = "cluster")]

@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::sleep;
 
-use super::batch::{Packer, Place, unpack};
+use super::batch::{Packer, ReplyAt, unpack};
 use super::dial::Connection;
 use super::master::Master;
 use super::pace::TICKS;
@@ -89,7 +89,7 @@ struct Gatherer {
 
 struct Batch {
     jobs: Vec<Job>,
-    places: Vec<Place>,
+    places: Vec<ReplyAt>,
     expected_bytes: usize,
     /// With those of the batches that were ahead of it.
     bytes_under_way: usize,

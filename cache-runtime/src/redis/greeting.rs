@@ -7,7 +7,7 @@ use redis::{InfoDict, Value};
 
 use super::deployment::Deployment;
 use super::dial::Connection;
-use super::failure::{Failure, classify};
+use super::error::{LinkError, classify};
 use super::server_clock::Sample;
 use crate::config::target::Form;
 use crate::error::RedisFault;
@@ -16,29 +16,31 @@ use crate::error::RedisFault;
 const PROBE: &str = include_str!("probe.lua");
 
 /// Differs for each start of a server. An ACL may withhold it.
-pub(super) async fn run_id(connection: &mut Connection) -> Result<Option<String>, Failure> {
+pub(super) async fn run_id(connection: &mut Connection) -> Result<Option<String>, LinkError> {
     match connection.call(redis::cmd("INFO").arg("server")).await? {
         Value::ServerError(error) if classify(&error) == RedisFault::Down => {
-            Err(Failure::answered("INFO", &error))
+            Err(LinkError::answered("INFO", &error))
         }
         reply => Ok(redis::from_redis_value(reply).ok().and_then(|it: InfoDict| it.get("run_id"))),
     }
 }
 
 /// Whether the server is a master. It asks with `HELLO`, which no ACL withholds.
-pub(super) async fn is_master(connection: &mut Connection, form: &Form) -> Result<bool, Failure> {
+pub(super) async fn is_master(connection: &mut Connection, form: &Form) -> Result<bool, LinkError> {
     let hello: HashMap<String, Value> = connection.ask("HELLO", &redis::cmd("HELLO")).await?;
     let says = |field, text: &str| hello.get(field) == Some(&Value::BulkString(text.into()));
     if says("mode", "sentinel") {
-        Err(Failure::refused("it is a sentinel; write `{ sentinel = [URL, ...], master = NAME }`"))
+        Err(LinkError::refused(
+            "it is a sentinel; write `{ sentinel = [URL, ...], master = NAME }`",
+        ))
     } else if says("mode", "cluster") && *form == Form::Server {
-        Err(Failure::refused("it is a cluster node; write `{ cluster = [URL, ...] }`"))
+        Err(LinkError::refused("it is a cluster node; write `{ cluster = [URL, ...] }`"))
     } else {
         Ok(!says("role", "replica"))
     }
 }
 
-pub(super) async fn time(connection: &mut Connection) -> Result<Sample, Failure> {
+pub(super) async fn time(connection: &mut Connection) -> Result<Sample, LinkError> {
     let sent = Instant::now();
     let (seconds, micros): (u64, u64) = connection.ask("TIME", &redis::cmd("TIME")).await?;
     let unix_micros = seconds.saturating_mul(1_000_000).saturating_add(micros);
@@ -46,7 +48,7 @@ pub(super) async fn time(connection: &mut Connection) -> Result<Sample, Failure>
 }
 
 /// Tries the permissions, and that the server takes writes.
-pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Result<(), Failure> {
+pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Result<(), LinkError> {
     // A fleet that publishes on each reconnection would flood itself.
     let channels = if of.status.is_opening() { &of.settings.channels[..] } else { &[] };
     let key = &of.settings.probe_key;
@@ -62,12 +64,12 @@ pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Resul
             | (_, RedisFault::Full, _)
             | ("MOVED" | "ASK" | "CLUSTERDOWN", _, Form::Cluster) => continue,
             (_, RedisFault::ReadOnly, Form::Sentinel { .. }) => {
-                Failure::unreachable("the master that the sentinels name is read-only")
+                LinkError::unreachable("the master that the sentinels name is read-only")
             }
             (_, RedisFault::ReadOnly, _) => {
-                Failure::answered("writing to this read-only server", &error)
+                LinkError::answered("writing to this read-only server", &error)
             }
-            _ => Failure::answered(&step, &error),
+            _ => LinkError::answered(&step, &error),
         });
     }
     Ok(())

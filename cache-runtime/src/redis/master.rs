@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::deployment::Deployment;
 use super::dial::Connection;
-use super::failure::Failure;
+use super::error::LinkError;
 use super::greeting;
 use super::pace::{TICKS, patiently};
 use super::server_clock::ServerClock;
@@ -49,13 +49,13 @@ impl Master {
     }
 
     /// Opens a data connection.
-    pub(super) async fn connect(&self) -> Result<Connection, Failure> {
+    pub(super) async fn connect(&self) -> Result<Connection, LinkError> {
         let dialer = &self.deployment.dialer;
         patiently(dialer.limit, async {
             let mut connection = dialer.dial(&self.endpoint).await?;
             // A restarted or replaced server takes no request until `MasterChanged` is out.
             if self.run_id.is_some() && greeting::run_id(&mut connection).await? != self.run_id {
-                return Err(Failure::unreachable("another server answers"));
+                return Err(LinkError::unreachable("another server answers"));
             }
             Ok(connection)
         })

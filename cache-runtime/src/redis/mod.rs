@@ -11,7 +11,7 @@ mod cluster;
 mod deployment;
 mod dial;
 mod discovery;
-mod failure;
+mod error;
 mod gatherer;
 mod greeting;
 mod master;
@@ -33,7 +33,7 @@ use std::sync::Arc;
 
 use self::deployment::Deployment;
 pub(crate) use self::deployment::LinkSettings;
-use self::failure::{Failure, Remedy};
+use self::error::{LinkError, Remedy};
 pub(crate) use self::queue::Deadline;
 pub(crate) use self::request::{Replies, Reply, ReplySize, Request, Script};
 use self::routes::Routes;
@@ -58,7 +58,7 @@ impl Link {
         let routes = Routes::new(Deployment::new(target, settings, on_event)?);
         let link = Self { routes: routes.clone(), pings: Arc::default() };
         let started = keeper::handle().spawn(start(routes, link.pings.clone())).await;
-        started.unwrap_or_else(|_| Err(Failure::refused("the attempt panicked"))).map_err(
+        started.unwrap_or_else(|_| Err(LinkError::refused("the attempt panicked"))).map_err(
             |it| Error::Connect {
                 address: link.routes.deployment.status.name.clone(),
                 cause: it.cause,
@@ -105,14 +105,14 @@ impl Drop for Link {
     }
 }
 
-async fn start(routes: Arc<Routes>, pings: Arc<Pings>) -> Result<(), Failure> {
+async fn start(routes: Arc<Routes>, pings: Arc<Pings>) -> Result<(), LinkError> {
     let deployment = &routes.deployment;
     let connect = async {
         routes.install(discovery::discover(&routes).await?);
         let mut subscription =
             Subscription::open(routes.first_pool().await?.master.clone()).await?;
         subscription.ping(&pings).await?;
-        Ok::<_, Failure>(subscription)
+        Ok::<_, LinkError>(subscription)
     };
     let (subscription, failure) = match connect.await {
         Ok(subscription) => (Some(subscription), None),

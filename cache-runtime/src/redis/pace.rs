@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use super::failure::Failure;
+use super::error::LinkError;
 
 /// A timeout is counted in this many sleeps. A process that was busy or stopped for long has then
 /// used up one of them, and looks at its socket again before it blames the server.
@@ -11,15 +11,15 @@ pub(super) const TICKS: u32 = 8;
 
 pub(super) async fn patiently<T>(
     limit: Duration,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
+    work: impl Future<Output = Result<T, LinkError>>,
+) -> Result<T, LinkError> {
     let mut work = pin!(work);
     for _ in 0..TICKS {
         if let Ok(done) = tokio::time::timeout(limit / TICKS, &mut work).await {
             return done;
         }
     }
-    Err(Failure::unreachable(format_args!("no answer within {limit:?}")))
+    Err(LinkError::unreachable(format_args!("no answer within {limit:?}")))
 }
 
 /// Between half of `span` and all of it, so that a fleet does not act in step.

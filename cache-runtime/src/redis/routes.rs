@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use parking_lot::RwLock;
 
 use super::deployment::Deployment;
-use super::failure::{Failure, Remedy};
+use super::error::{LinkError, Remedy};
 use super::pool::Pool;
 use super::queue::{Answered, Deadline, Job};
 use super::request::{Request, Retry};
@@ -26,18 +26,18 @@ pub(super) type SlotMap = Vec<(RangeInclusive<u16>, Location)>;
 
 pub(super) struct Routes {
     pub(super) deployment: Arc<Deployment>,
-    table: RwLock<Table>,
+    table: RwLock<Shards>,
 }
 
 #[derive(Default)]
-struct Table {
+struct Shards {
     /// With those that own no slot yet, but were named in a redirect.
     shards: Vec<Arc<Shard>>,
     /// In order.
     slots: Vec<(RangeInclusive<u16>, Arc<Shard>)>,
 }
 
-impl Table {
+impl Shards {
     fn owner(&self, key: &[u8]) -> Option<&Arc<Shard>> {
         if let [(_, only)] = &self.slots[..] {
             return Some(only);
@@ -71,7 +71,7 @@ impl Routes {
             map.into_iter().map(|(slots, at)| (slots, table.shard_at(&self.deployment, &at)));
         let slots = slots.collect();
         let before = std::mem::replace(&mut table.slots, slots);
-        let Table { shards, slots } = &mut *table;
+        let Shards { shards, slots } = &mut *table;
         let owns = |slots: &[(_, Arc<Shard>)], shard: &Arc<Shard>| {
             slots.iter().any(|(_, owner)| Arc::ptr_eq(owner, shard))
         };
@@ -93,12 +93,12 @@ impl Routes {
     }
 
     /// Waits until each shard has been tried. One that is merely unreachable is left for later.
-    pub(super) async fn first_pool(&self) -> Result<Arc<Pool>, Failure> {
+    pub(super) async fn first_pool(&self) -> Result<Arc<Pool>, LinkError> {
         let shards = self.table.read().shards.clone();
-        let mut worst = Failure::unreachable("no server holds any slot");
+        let mut worst = LinkError::unreachable("no server holds any slot");
         for shard in shards {
             shard.first_attempt().await;
-            worst = shard.failure().into_iter().fold(worst, Failure::or_worse);
+            worst = shard.failure().into_iter().fold(worst, LinkError::or_worse);
         }
         self.pools().pop().filter(|_| worst.remedy == Remedy::Waiting).ok_or(worst)
     }

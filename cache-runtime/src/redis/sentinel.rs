@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 
 use super::deployment::Deployment;
-use super::failure::Failure;
+use super::error::LinkError;
 use super::pace::{Backoff, patiently};
 use crate::config::target::{Endpoint, Location};
 
@@ -19,10 +19,10 @@ const STRAGGLERS: Duration = Duration::from_millis(100);
 const PING_EVERY: Duration = Duration::from_secs(2);
 
 /// Sentinels learn of a failover one by one, so the answer with the highest epoch wins.
-pub(super) async fn discover(deployment: &Deployment, master: &str) -> Result<Location, Failure> {
+pub(super) async fn discover(deployment: &Deployment, master: &str) -> Result<Location, LinkError> {
     let ask = |sentinel| patiently(deployment.dialer.limit, ask(deployment, sentinel, master));
     let mut answers: FuturesUnordered<_> = deployment.seeds.iter().map(ask).collect();
-    let mut worst = Failure::unreachable("no sentinel answers");
+    let mut worst = LinkError::unreachable("no sentinel answers");
     let mut best = loop {
         match answers.next().await {
             Some(Ok(answer)) => break answer,
@@ -40,7 +40,7 @@ async fn ask(
     deployment: &Deployment,
     sentinel: &Endpoint,
     master: &str,
-) -> Result<(u64, Location), Failure> {
+) -> Result<(u64, Location), LinkError> {
     let mut connection =
         deployment.dialer.dial(&Endpoint { database: 0, ..sentinel.clone() }).await?;
     let step = format!("asking a sentinel for the master `{master}`");
@@ -68,7 +68,7 @@ async fn listen_to(
     deployment: &Arc<Deployment>,
     sentinel: &Endpoint,
     master: String,
-) -> Result<Infallible, Failure> {
+) -> Result<Infallible, LinkError> {
     let (dialer, listener) = (&deployment.dialer, deployment.clone());
     let on_message = move |message: &[u8]| {
         if message.split(|&byte| byte == b' ').next() == Some(master.as_bytes()) {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::deployment::Deployment;
 use super::dial::Connection;
-use super::failure::Failure;
+use super::error::LinkError;
 use super::greeting;
 use super::master::{Hints, Master};
 use super::pace::{Backoff, patiently};
@@ -48,7 +48,7 @@ impl Shard {
         let supervised = shard.clone();
         keeper::handle().spawn(async move {
             supervised.retired.run_until_cancelled(supervisor.run()).await;
-            let failure = Failure::unreachable("no longer in use");
+            let failure = LinkError::unreachable("no longer in use");
             supervised.standing.send_replace(Standing::Down(failure));
         });
         shard
@@ -66,7 +66,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn failure(&self) -> Option<Failure> {
+    pub(super) fn failure(&self) -> Option<LinkError> {
         match &*self.standing.borrow() {
             Standing::Down(failure) => Some(failure.clone()),
             Standing::Connecting | Standing::Up(_) => None,
@@ -119,7 +119,7 @@ impl Supervisor {
         }
     }
 
-    async fn greet(&mut self) -> Result<(Connection, Option<String>, Sample), Failure> {
+    async fn greet(&mut self) -> Result<(Connection, Option<String>, Sample), LinkError> {
         let mut connection = self.deployment.dialer.dial(&self.shard.endpoint).await?;
         let run_id = greeting::run_id(&mut connection).await?;
         if !greeting::is_master(&mut connection, &self.deployment.form).await? {
@@ -128,8 +128,8 @@ impl Supervisor {
             }
             let cause = "it is a replica, and so read-only to the cache";
             return Err(match self.deployment.form {
-                Form::Server => Failure::refused(cause),
-                Form::Cluster | Form::Sentinel { .. } => Failure::unreachable(cause),
+                Form::Server => LinkError::refused(cause),
+                Form::Cluster | Form::Sentinel { .. } => LinkError::unreachable(cause),
             });
         }
         let time = greeting::time(&mut connection).await?;
@@ -172,7 +172,7 @@ impl Supervisor {
         self.deposed.take().inspect(CancellationToken::cancel).is_some()
     }
 
-    fn give_up(&self, failure: Failure) {
+    fn give_up(&self, failure: LinkError) {
         if let Standing::Up(pool) =
             self.shard.standing.send_replace(Standing::Down(failure.clone()))
         {
@@ -184,7 +184,7 @@ impl Supervisor {
 }
 
 /// Ends with `Ok` when only a new greeting can tell how the server is, and `Err` in an outage.
-async fn heartbeat(mut connection: Connection, master: &Master) -> Result<(), Failure> {
+async fn heartbeat(mut connection: Connection, master: &Master) -> Result<(), LinkError> {
     let mut beats = tokio::time::interval(HEARTBEAT);
     beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     beats.reset();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::failure::Failure;
+use super::error::LinkError;
 use crate::clock::Moment;
 use crate::config::target::Location;
 
@@ -39,7 +39,7 @@ pub(super) enum Standing<T> {
     /// The first attempt has not ended.
     Connecting,
     Up(T),
-    Down(Failure),
+    Down(LinkError),
 }
 
 pub(super) struct Status {
@@ -88,7 +88,7 @@ impl Status {
         }
     }
 
-    pub(super) fn finish_opening(&self, failure: Option<&Failure>) {
+    pub(super) fn finish_opening(&self, failure: Option<&LinkError>) {
         self.opening.store(false, Relaxed);
         if let Some(failure) = failure.filter(|_| !self.is_up()) {
             self.log_outage(&self.name, failure);
@@ -148,7 +148,7 @@ impl Status {
         }
     }
 
-    fn log_outage(&self, server: &str, failure: &Failure) {
+    fn log_outage(&self, server: &str, failure: &LinkError) {
         if !self.is_opening() && !self.in_outage() {
             *self.outage.lock() = Some(Instant::now());
             let (redis, cause) = (&self.name, &failure.cause);

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, sleep_until};
 
 use super::dial::Connection;
-use super::failure::{Failure, Remedy};
+use super::error::{LinkError, Remedy};
 use super::master::Master;
 use super::pace::{Backoff, patiently};
 use super::routes::Routes;
@@ -52,7 +52,7 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub(super) async fn open(master: Arc<Master>) -> Result<Self, Failure> {
+    pub(super) async fn open(master: Arc<Master>) -> Result<Self, LinkError> {
         let (dialer, settings) = (&master.deployment.dialer, &master.deployment.settings);
         let on_message = settings.on_message.clone();
         let subscribe = dialer.subscribe(&master.endpoint, &settings.channels, move |message| {
@@ -65,7 +65,7 @@ impl Subscription {
     }
 
     /// Waits for the answer to a ping, for as long as messages come before it.
-    pub(super) async fn ping(&mut self, pings: &Pings) -> Result<(), Failure> {
+    pub(super) async fn ping(&mut self, pings: &Pings) -> Result<(), LinkError> {
         let (sent, moment) = (Instant::now(), Clock::System.now());
         let (received, ping) = (self.connection.received.clone(), redis::cmd("PING"));
         let mut answer = pin!(self.connection.ask::<()>("PING", &ping));
@@ -82,7 +82,7 @@ impl Subscription {
         Ok(())
     }
 
-    async fn keep_pinging(&mut self, pings: &Pings) -> Result<Infallible, Failure> {
+    async fn keep_pinging(&mut self, pings: &Pings) -> Result<Infallible, LinkError> {
         loop {
             let next = tokio::time::Instant::now() + PING_EVERY;
             self.ping(pings).await?;

@@ -83,7 +83,7 @@ impl WarmingJobBuilder {
         let bounds = bounds.iter().map(|(function, share)| Bound::new(function, *share));
         let bounds = bounds.collect::<Result<_, _>>()?;
         let (runs, counted) = watch::channel(0);
-        let job = Job { engine: Arc::downgrade(&engine), work, period, bounds, rest, runs };
+        let job = Schedule { engine: Arc::downgrade(&engine), work, period, bounds, rest, runs };
         let stop = CancellationToken::new();
         let work = stop.clone().run_until_cancelled_owned(job.keep_running(at_start));
         engine.tasks.spawn_on(&Handle::current(), work.map(drop));
@@ -120,7 +120,7 @@ impl WarmingJob {
     }
 }
 
-struct Job {
+struct Schedule {
     /// Weak, so that a waiting job does not keep its runtime alive.
     engine: Weak<Engine>,
     work: Work,
@@ -130,7 +130,7 @@ struct Job {
     runs: watch::Sender<u64>,
 }
 
-impl Job {
+impl Schedule {
     async fn keep_running(mut self, at_start: bool) {
         if at_start {
             self.run().await;

@@ -10,7 +10,7 @@ use crate::error::RedisFault;
 
 /// Why a server cannot be used. The cause holds no password and no user data.
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub(super) struct LinkError {
     pub(super) remedy: Remedy,
     pub(super) cause: String,
 }
@@ -25,7 +25,7 @@ pub(super) enum Remedy {
     Memory,
 }
 
-impl Failure {
+impl LinkError {
     pub(super) fn unreachable(cause: impl fmt::Display) -> Self {
         Self { remedy: Remedy::Waiting, cause: cause.to_string() }
     }
@@ -96,13 +96,13 @@ impl Failure {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> Self {
         Self::of_socket(error.kind(), &error)
     }
 }
 
-impl From<&RedisError> for Failure {
+impl From<&RedisError> for LinkError {
     fn from(error: &RedisError) -> Self {
         let source =
             error.source().and_then(|it| it.downcast_ref::<Arc<dyn Error + Send + Sync>>());
