@@ -52,9 +52,9 @@ async fn serve() -> anyhow::Result<()> {
         .await?;
 
     // In this order: requests invalidate, and background loads use the pool.
-    cache.shutdown().await;
+    let undelivered = cache.shutdown().await;
     db.close().await;
-    tracing::info!("stopped");
+    tracing::info!(undelivered, "stopped");
     Ok(())
 }
 
