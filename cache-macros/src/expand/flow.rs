@@ -42,7 +42,7 @@ fn in_callers_task(model: &Model) -> TokenStream {
         .map(|Argument { name, .. }| code!(let #name = &mut *#name;));
     code! {
         let outcome = match call.await {
-            __cache::Step::Fresh(envelope) | __cache::Step::Stale(envelope, _) => site.open(envelope),
+            __cache::Step::Fresh(answer) | __cache::Step::Stale(answer, _) => site.open(answer),
             __cache::Step::Missing(lease) => {
                 #(#reborrows)*
                 let body = #body;
@@ -86,10 +86,10 @@ fn in_background(model: &Model) -> TokenStream {
     code! {
         let loader = move || #loader;
         let outcome = match call.await {
-            __cache::Step::Fresh(envelope) => site.open(envelope),
-            __cache::Step::Stale(envelope, refresh) => {
+            __cache::Step::Fresh(answer) => site.open(answer),
+            __cache::Step::Stale(answer, refresh) => {
                 refresh.start(loader());
-                site.open(envelope)
+                site.open(answer)
             }
             __cache::Step::Missing(lease) => site.receive(lease.spawn(loader()).await),
         };

@@ -104,7 +104,7 @@ impl<S: Source> Entry<S> {
     /// callers get the old value meanwhile, and keep it if the load fails.
     pub async fn refresh(self) -> S::Output {
         let flow = match self.bind_to_load() {
-            Ok(key) => self.run(key.refresh()),
+            Ok(key) => self.run(key.replace()),
             Err(absent) => return absent,
         };
         flow.await

@@ -113,9 +113,9 @@ impl<Y: Typing, I> Site<Y, I> {
     }
 
     /// The output in an outcome, unless that is a refusal.
-    pub fn open(self, envelope: Outcome) -> Result<Y::Output, Rejected> {
+    pub fn open(self, outcome: Outcome) -> Result<Y::Output, Rejected> {
         _ = self;
-        Y::open(envelope)
+        Y::open(outcome)
     }
 
     /// As `open`, for what a load in a task of its own has ended with.

@@ -92,7 +92,8 @@ fn refresh(mut call: Call, loader: Arc<dyn Loader>) -> Option<JoinHandle<Option<
         at(&mut call.lookups, Next::Refresh).for_each(|lookup| lookup.put_off(&call.cache));
         return None;
     };
-    call.enclosing = Enclosing::default();
+    // Its caller may have queued for a permit, and found the value only then.
+    (call.enclosing, call.permit) = (Enclosing::default(), None);
     at(&mut call.lookups, Next::Refresh).for_each(|lookup| lookup.next = Next::Read);
     let span = tracing::info_span!("cache.refresh", function = &*call.cache.function().name);
     let work = async move {
@@ -113,7 +114,7 @@ fn refresh(mut call: Call, loader: Arc<dyn Loader>) -> Option<JoinHandle<Option<
 
 /// Says when the call's first key should next be reloaded.
 async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
-    let due = |call: &Call| match &call.lookups[0].sighting.record {
+    let due = |call: &Call| match &call.lookups[0].last_read.record {
         Some(record) if record.class == Class::Null => Due::Never,
         Some(record) if call.cache.now() < record.fresh_until => Due::At(record.fresh_until),
         _ => Due::Unknown,
@@ -144,7 +145,7 @@ fn has_same_key_here(Call { cache, lookups, .. }: &Call, loader: &dyn Loader) ->
 }
 
 fn needs_pin(cache: &Cache, lookup: &Lookup) -> bool {
-    let record = lookup.sighting.record.as_ref().filter(|_| lookup.role() != Role::Bystander);
+    let record = lookup.last_read.record.as_ref().filter(|_| lookup.role() != Role::Bystander);
     record.is_some_and(|record| cache.needs_pin(lookup.target.key(), record))
 }
 

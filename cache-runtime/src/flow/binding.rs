@@ -76,7 +76,7 @@ impl Binding {
     }
 
     /// Loads now, whatever is cached. The old value is served until the new one replaces it.
-    pub(crate) fn refresh(self) -> BoxFuture<'static, Step> {
+    pub(crate) fn replace(self) -> BoxFuture<'static, Step> {
         Box::pin(async move {
             if !self.is_cached() {
                 _ = self.invalidate(Effect::Drop).await;
@@ -114,7 +114,7 @@ impl Binding {
         let mut call = self.is_cached().then(|| self.starting(Role::Bystander, Next::Read))?;
         read::read(&mut call).await;
         let Outcome::Hit(value, hit) = call.outcome()? else { return None };
-        let record = call.lookups[0].sighting.record.as_ref()?;
+        let record = call.lookups[0].last_read.record.as_ref()?;
         let age = call.cache.now().since(record.born);
         Some(Peeked { value, age, revision: record.revision.0, stale: hit == Hit::Stale })
     }

@@ -8,7 +8,7 @@ use super::cache::Cache;
 use super::call::{Call, at};
 use super::flight::{Role, Stage, Turn};
 use super::lookup::{Awaited, LeaseWait, Lookup, Next};
-use super::renewal::Stake;
+use super::renewal::SentClaim;
 use crate::guard::{Origin, Patience, Rejected};
 use crate::invalidation::{Floor, any_above};
 use crate::store::{Claim, Claimed, Mode, View};
@@ -51,7 +51,7 @@ pub(super) async fn claim(call: &mut Call) {
         // Without an answer from the store, the process loads for itself.
         lookup.next = Next::Load;
         if let Some(claim) = claim_for(lookup, cache) {
-            lookup.stake = Some(Stake::Unanswered(claim));
+            lookup.claim = Some(SentClaim::Unanswered(claim));
             claiming.push((lookup, claim));
         }
     }
@@ -61,8 +61,10 @@ pub(super) async fn claim(call: &mut Call) {
         let answers = store.claim(&claims).await;
         drop(claims);
         for ((lookup, _), answer) in claiming.iter_mut().zip(answers) {
-            if let Ok(claimed) = answer {
-                take_answer(lookup, cache, &claimed);
+            match answer {
+                Ok(claimed) => take_answer(lookup, cache, &claimed),
+                // Its load will store nothing, so no other process should wait for it.
+                Err(_) => lookup.release_claim(cache),
             }
         }
     }
@@ -111,13 +113,13 @@ fn floors<'a>(cache: &'a Cache, lookups: &'a [Lookup]) -> impl Iterator<Item = &
 
 fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {
     let Next::Wait(awaited) = lookup.next else { return };
-    let (now, read_at) = (cache.flight_time(&lookup.target), lookup.sighting.as_of);
+    let (now, read_at) = (cache.flight_time(&lookup.target), lookup.last_read.as_of);
     let turn = match awaited {
         Awaited::Leader => lookup.seat.turn(now),
         Awaited::Load => lookup.seat.advance(now),
         Awaited::Lease => {
-            let has_news =
-                lookup.seat.news() != lookup.sighting.news || cache.floor(&lookup.target) > read_at;
+            let has_news = lookup.seat.news() != lookup.last_read.news
+                || cache.floor(&lookup.target) > read_at;
             let was_cut_off = now.floor.max(cache.engine.local.outage.get()) > read_at;
             count_wake(lookup, has_news);
             match lookup.seat.outcome() {
@@ -186,8 +188,8 @@ fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
     let (view, mode) = match lookup.role() {
         Role::Bystander => return None,
         Role::Replacement => (View::default(), Mode::Beside),
-        _ if lookup.lease_wait.is_some_and(has_given_up) => (lookup.sighting.view?, Mode::Beside),
-        Role::Caller | Role::Refresh => (lookup.sighting.view?, Mode::Exclusive),
+        _ if lookup.lease_wait.is_some_and(has_given_up) => (lookup.last_read.view?, Mode::Beside),
+        Role::Caller | Role::Refresh => (lookup.last_read.view?, Mode::Exclusive),
     };
     let settings = &cache.engine.config.refresh;
     Some(Claim {
@@ -201,10 +203,10 @@ fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
 }
 
 fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
-    lookup.stake = None;
+    lookup.claim = None;
     match *claimed {
         Claimed::Granted(grant) => {
-            lookup.stake = Some(Stake::Granted(grant));
+            lookup.claim = Some(SentClaim::Granted(grant));
             cache.engine.renewals.as_ref().inspect(|it| it.add(&lookup.target.at, grant.claim));
         }
         Claimed::Changed => {

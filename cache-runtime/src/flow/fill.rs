@@ -7,7 +7,7 @@ use super::call::{Call, at};
 use super::flight::{Ending, Role};
 use super::lookup::{Lookup, Next};
 use super::outcome::Outcome;
-use super::renewal::Stake;
+use super::renewal::SentClaim;
 use super::scope;
 use crate::clock::Moment;
 use crate::envelope::{Envelope, Provenance, Revision};
@@ -63,8 +63,10 @@ pub(super) async fn fill(
             (lookup.outcome, lookup.next) = (Some(Outcome::Loaded(value)), Next::Done);
             continue;
         }
-        let grant = if let Some(Stake::Granted(grant)) = lookup.stake { Some(grant) } else { None };
-        let (shared_as, is_first) = (grant.map(|it| it.revision), lookup.sighting.record.is_none());
+        let grant =
+            if let Some(SentClaim::Granted(grant)) = lookup.claim { Some(grant) } else { None };
+        let (shared_as, is_first) =
+            (grant.map(|it| it.revision), lookup.last_read.record.is_none());
         let making = Making { shared_as, is_first, began: began.tick };
         let (record, write) = wrap(cache, &lookup.target, value, making);
         fillings.push(Filling { lookup, grant, record, write });
@@ -120,7 +122,7 @@ impl Filling<'_> {
         let Self { lookup, grant, record, write } = self;
         if let (Some(_), Some(grant), Some(renewals)) = (settled, grant, &cache.engine.renewals) {
             renewals.remove(&grant.claim);
-            lookup.stake = None;
+            lookup.claim = None;
         }
         match (settled, write) {
             (Some(Settled::Fenced), _) => return false,
@@ -135,7 +137,7 @@ impl Filling<'_> {
         let target = &lookup.target;
         let freshness = cache.judge(target, record);
         cache.keep(target, (record, &freshness), || !lookup.seat.is_voided(record.as_of));
-        lookup.sighting.record = Some(record.clone());
+        lookup.last_read.record = Some(record.clone());
 
         // Without the store, only what this process has heard can outdate the value. That is not
         // enough under `tier = "redis"`, so there those who came during the load start another.

@@ -114,9 +114,9 @@ impl Freshness {
         self.now < self.stands_in_until
     }
 
-    /// How a call counts that it answers from `tier`.
-    pub(super) fn hit(&self, tier: Hit) -> Hit {
-        if self.is_stale() { Hit::Stale } else { tier }
+    /// How a call counts that it answers from `source`.
+    pub(super) fn hit(&self, source: Hit) -> Hit {
+        if self.is_stale() { Hit::Stale } else { source }
     }
 
     /// Until when hits may take it without a look at anything else: until it is due, or until

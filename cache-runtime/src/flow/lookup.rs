@@ -6,7 +6,7 @@ use super::cache::{Cache, Target};
 use super::flight::{Ending, Member, Role, Seat};
 use super::nesting::{Cycle, Enclosing, WaitEdge};
 use super::outcome::{Outcome, SharedError};
-use super::renewal::Stake;
+use super::renewal::SentClaim;
 use super::setback::Setback;
 use crate::clock::Moment;
 use crate::function::Tier;
@@ -52,8 +52,8 @@ pub(super) struct Lookup {
     pub(super) next: Next,
     /// A caller that reloads a due value has this already, and keeps it if the reload is put off.
     pub(super) outcome: Option<Outcome>,
-    pub(super) sighting: Sighting,
-    pub(super) stake: Option<Stake>,
+    pub(super) last_read: LastRead,
+    pub(super) claim: Option<SentClaim>,
     pub(super) wait_until: Moment,
     /// Absent until it first needs a load.
     pub(super) lease_wait: Option<LeaseWait>,
@@ -69,7 +69,7 @@ pub(super) struct LeaseWait {
 }
 
 /// What the last read found.
-pub(super) struct Sighting {
+pub(super) struct LastRead {
     /// The best value, which may stand in if the load fails.
     pub(super) record: Option<Record>,
     /// What the store showed, if it was asked and answered.
@@ -94,8 +94,8 @@ impl Lookup {
             target,
             next,
             outcome: None,
-            sighting: Sighting { record: None, view: None, as_of: Tick::FIRST, news: 0 },
-            stake: None,
+            last_read: LastRead { record: None, view: None, as_of: Tick::FIRST, news: 0 },
+            claim: None,
             wait_until: Moment::PAST,
             lease_wait: None,
             enclosing_waits: None,
@@ -227,7 +227,7 @@ impl Lookup {
 
     /// A stale value that may answer, and for the members that began by which tick.
     fn stand_in(&self, cache: &Cache) -> Option<(Record, Tick)> {
-        let seen = self.sighting.record.as_ref();
+        let seen = self.last_read.record.as_ref();
         let (record, freshness, as_of) = if cache.policy().tier == Tier::Redis {
             let seen = seen?;
             (seen.clone(), cache.judge(&self.target, seen), seen.as_of)
@@ -239,10 +239,16 @@ impl Lookup {
             } else {
                 // The read has judged it, but only for those who had come by then.
                 seen.filter(|seen| seen.as_of == copy.as_of)?;
-                (copy, freshness, self.sighting.as_of)
+                (copy, freshness, self.last_read.as_of)
             }
         };
         freshness.can_stand_in().then_some((record, as_of))
+    }
+
+    pub(super) fn release_claim(&mut self, cache: &Cache) {
+        if let (Some(claim), Some(renewals)) = (self.claim.take(), &cache.engine.renewals) {
+            renewals.release(&self.target.at, claim);
+        }
     }
 
     /// Gives up all that it holds. Its call is ending, however that has come about.
@@ -256,9 +262,7 @@ impl Lookup {
             self.give_way();
         }
         cache.instance.flights.leave(self.target.key());
-        if let (Some(stake), Some(renewals)) = (self.stake.take(), &cache.engine.renewals) {
-            renewals.release(&self.target.at, stake);
-        }
+        self.release_claim(cache);
         if self.role() == Role::Refresh {
             // The next call looks again at what the refresh has left, which may be nothing new.
             cache.instance.copies.end_quiet(self.target.key());

@@ -6,7 +6,7 @@ use super::cache::Cache;
 use super::call::{Call, at};
 use super::flight::{Role, Turn};
 use super::freshness::Freshness;
-use super::lookup::{Awaited, Lookup, Next, Sighting};
+use super::lookup::{Awaited, LastRead, Lookup, Next};
 use super::nesting::Enclosing;
 use super::outcome::{Hit, Outcome};
 use crate::clock::Moment;
@@ -25,7 +25,7 @@ pub(super) fn look(call: &mut Call) {
         if let Some((record, freshness)) = cache.copy(&lookup.target).filter(is_good) {
             cache.instance.copies.visit(lookup.target.key(), LocalCopy::touch);
             lookup.outcome = Some(Outcome::Hit(record.value.clone(), freshness.hit(Hit::Local)));
-            (lookup.sighting.record, lookup.next) = (Some(record), Next::Done);
+            (lookup.last_read.record, lookup.next) = (Some(record), Next::Done);
             if !freshness.is_due() {
                 cache.quiet(&lookup.target, Moment::PAST);
             }
@@ -60,8 +60,8 @@ pub(super) async fn read(call: &mut Call) {
     for lookup in at(lookups, Next::Read) {
         let (news, as_of) = (lookup.seat.news(), cache.tick());
         let before = std::mem::replace(
-            &mut lookup.sighting,
-            Sighting { record: None, view: None, as_of, news },
+            &mut lookup.last_read,
+            LastRead { record: None, view: None, as_of, news },
         );
         let copy = cache.copy(&lookup.target);
         let will_do = copy.as_ref().is_some_and(|(_, it)| match lookup.role() {
@@ -71,7 +71,7 @@ pub(super) async fn read(call: &mut Call) {
         reading.push(Reading {
             lookup,
             best: copy,
-            tier: Hit::Local,
+            source: Hit::Local,
             field: (!will_do).then_some(Field::Main),
             last_record: before.record,
         });
@@ -106,7 +106,7 @@ struct Reading<'a> {
     lookup: &'a mut Lookup,
     best: Option<(Record, Freshness)>,
     /// Where `best` is from.
-    tier: Hit,
+    source: Hit,
     /// What to ask the store for, if anything.
     field: Option<Field>,
     /// What the read before this one found.
@@ -143,7 +143,7 @@ async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
 
 impl Reading<'_> {
     fn take_in(&mut self, cache: &Cache, Read { envelope, view }: Read, asked: Moment) {
-        self.lookup.sighting.view = Some(view);
+        self.lookup.last_read.view = Some(view);
         let stored = envelope.as_ref().and_then(|envelope| self.open(cache, envelope, asked));
         if let (Some(envelope), None) = (&envelope, &stored) {
             cache.counters().decode_misses.add(1);
@@ -153,7 +153,7 @@ impl Reading<'_> {
             }
         }
 
-        let Lookup { target, seat, sighting, .. } = &*self.lookup;
+        let Lookup { target, seat, last_read, .. } = &*self.lookup;
         let trusted = self.best.as_ref().filter(|(_, it)| it.is_trusted()).map(|(copy, _)| copy);
         let is_outdone = |stored: &Record| {
             trusted.is_some_and(|copy| copy.home == Home::Process && copy.born > stored.born)
@@ -161,20 +161,20 @@ impl Reading<'_> {
         if let Some(stored) = stored.filter(|stored| !is_outdone(stored)) {
             let freshness = cache.judge(target, &stored);
             cache.keep(target, (&stored, &freshness), || !seat.is_voided(stored.as_of));
-            (self.best, self.tier) = (Some((stored, freshness)), Hit::Redis);
+            (self.best, self.source) = (Some((stored, freshness)), Hit::Redis);
         } else if trusted.is_some() {
             self.best = self.best.take().map(|(copy, _)| {
                 let freshness = cache.judge(target, &copy);
                 (copy, freshness)
             });
         } else if self.best.take().is_some() {
-            cache.instance.copies.remove_if(target.key(), |copy| copy.as_of < sighting.as_of);
+            cache.instance.copies.remove_if(target.key(), |copy| copy.as_of < last_read.as_of);
         }
     }
 
     /// The store has failed, so the copy is the best that there is.
     fn fall_back(&mut self, cache: &Cache, fault: RedisFault) {
-        self.lookup.sighting.view = None;
+        self.lookup.last_read.view = None;
         // Owing the store a replay is no outage, and excuses no unchecked copy.
         let will_do =
             |(_, it): &(Record, Freshness)| fault != RedisFault::Behind || it.is_trusted();
@@ -203,7 +203,7 @@ impl Reading<'_> {
             born: envelope.born,
             fresh_until: envelope.fresh_until,
             checked: asked,
-            as_of: self.lookup.sighting.as_of,
+            as_of: self.lookup.last_read.as_of,
             class,
             home: Home::Store,
         })
@@ -211,20 +211,20 @@ impl Reading<'_> {
 
     /// Answers with the best value or a kept error, or else sends the key on towards a load.
     fn conclude(self, cache: &Cache, enclosing: &Enclosing) {
-        let Self { lookup, best, tier, last_record, .. } = self;
-        let (role, was_asked) = (lookup.role(), lookup.sighting.view.is_some());
+        let Self { lookup, best, source, last_record, .. } = self;
+        let (role, was_asked) = (lookup.role(), lookup.last_read.view.is_some());
         if let Some((record, freshness)) = best {
             let is_enough = match role {
                 // A copy that is due for a check, and that the store has lost, is loaded again.
-                Role::Refresh if was_asked && tier == Hit::Local => !freshness.is_due(),
+                Role::Refresh if was_asked && source == Hit::Local => !freshness.is_due(),
                 Role::Refresh => !freshness.needs_reload(),
                 _ => freshness.is_servable(),
             };
             let is_new = last_record.is_none_or(|last| last.revision != record.revision);
-            let hit = is_enough.then(|| Outcome::Hit(record.value.clone(), freshness.hit(tier)));
-            lookup.sighting.record = Some(record);
+            let hit = is_enough.then(|| Outcome::Hit(record.value.clone(), freshness.hit(source)));
+            lookup.last_read.record = Some(record);
             if let Some(hit) = hit {
-                lookup.share(hit, lookup.sighting.as_of);
+                lookup.share(hit, lookup.last_read.as_of);
                 return match role {
                     Role::Refresh => cache.instance.setbacks.forget(lookup.target.key()),
                     _ => refresh_if_due(lookup, cache, enclosing, &freshness),

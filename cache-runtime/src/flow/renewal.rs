@@ -16,7 +16,7 @@ const SLICE: usize = 1024;
 
 /// What is known of a claim that has been sent, until its load is settled.
 #[derive(Clone, Copy)]
-pub(super) enum Stake {
+pub(super) enum SentClaim {
     /// The server may yet run it, even after a release.
     Unanswered(Claim),
     Granted(Grant),
@@ -59,8 +59,8 @@ impl Renewals {
     }
 
     /// Frees the lease of a claim whose load was not settled. If that fails, it runs out by itself.
-    pub(super) fn release(self: &Arc<Self>, at: &Address, stake: Stake) {
-        let (Stake::Unanswered(claim) | Stake::Granted(Grant { claim, .. })) = stake;
+    pub(super) fn release(self: &Arc<Self>, at: &Address, sent: SentClaim) {
+        let (SentClaim::Unanswered(claim) | SentClaim::Granted(Grant { claim, .. })) = sent;
         self.remove(&claim);
         if !self.store.is_up() {
             return;
@@ -68,7 +68,7 @@ impl Renewals {
         let (renewals, release) = (self.clone(), [(at.clone(), released(claim))]);
         self.tasks.finish(async move {
             renewals.renew(&release).await;
-            if let Stake::Unanswered(_) = stake {
+            if let SentClaim::Unanswered(_) = sent {
                 sleep(renewals.redis_timeout).await;
                 renewals.renew(&release).await;
             }

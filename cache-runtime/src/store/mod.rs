@@ -1,7 +1,7 @@
 //! What a fleet shares: envelopes, leases, fences and invalidations, in Redis or in memory.
 //!
-//! Each operation takes a slice of keys, costs one round trip, and has a result for each key, since
-//! a cluster's shards fail one by one.
+//! Each operation takes a slice of keys, in as many round trips as one key would take. It has a
+//! result for each key, since a cluster's shards fail one by one.
 
 mod change;
 mod entry;

@@ -9,11 +9,12 @@ use super::offer::{self, Offer};
 use super::report::{WarmCause, Warmed};
 use crate::clock::Moment;
 use crate::envelope::Revision;
+use crate::error::RedisFault;
 use crate::flow::fill::{Making, wrap};
 use crate::flow::{Binding, Call, Engine, scope};
 use crate::function::{Value, ValueKind};
 use crate::invalidation::{Tick, Watch};
-use crate::store::{Address, Effect, Write, pick};
+use crate::store::{Address, Backend, Effect, Server, Write, pick};
 use crate::tasks::joined;
 
 pub(super) struct Warming {
@@ -85,20 +86,33 @@ impl Warming {
         }
     }
 
+    /// Offers to the primary, and to the backup what the primary has taken.
     async fn offer(&self, offers: &[&Offer]) -> Vec<Warmed> {
-        let Some((primary, backup)) = self.engine.backends.split_first() else { return Vec::new() };
-        let replies = offer::send(offers, primary).await;
-        // An invalidation that came just before an offer must be known when the offer is judged.
-        let has_heard_all = primary.store().catch_up().await.is_ok();
-        for backup in backup {
-            // Not through the queue of copies, which a bulk of offers would overflow.
-            offer::send(&pick(offers, |place, _| replies[place] == Ok(true)).1, backup).await;
+        let mut warmed = vec![Warmed::Stored; offers.len()];
+        for (backend, server) in self.engine.backends.iter().zip([Server::Primary, Server::Backup])
+        {
+            // Not through the backup's queue of copies, which a bulk of offers would overflow.
+            let (places, offers) = pick(offers, |place, _| matches!(warmed[place], Warmed::Stored));
+            for (place, ending) in places.into_iter().zip(self.offer_to(backend, &offers).await) {
+                if server == Server::Primary || matches!(ending, Warmed::Outdated) {
+                    warmed[place] = ending;
+                }
+            }
         }
+        warmed
+    }
 
+    async fn offer_to(&self, backend: &Backend, offers: &[&Offer]) -> Vec<Warmed> {
+        let replies = match offer::send(offers, backend).await {
+            Ok(replies) => replies,
+            Err(fault) => return vec![Warmed::Failed(WarmCause::Redis(fault)); offers.len()],
+        };
+        // An invalidation that came just before an offer must be known when the offer is judged.
+        let has_heard_all = backend.store().catch_up().await.is_ok();
         let mut retractions = Vec::new();
         let judge = |(Offer { at, .. }, reply): (&Offer, _)| match reply {
             // An invalidation may have reached the store before the value did.
-            _ if (reply == Ok(true) && !has_heard_all) || self.is_outdated(at) => {
+            _ if (may_be_stored(reply) && !has_heard_all) || self.is_outdated(at) => {
                 retractions.push(at.change(Effect::Drop));
                 Warmed::Outdated
             }
@@ -116,4 +130,9 @@ impl Warming {
     fn is_outdated(&self, at: &Address) -> bool {
         self.engine.local.gap.get() > self.began || self.watch.has_heard_of(at)
     }
+}
+
+/// Also where the store's answer was lost.
+fn may_be_stored(reply: Result<bool, RedisFault>) -> bool {
+    matches!(reply, Ok(true) | Err(RedisFault::Down | RedisFault::Timeout | RedisFault::Unexpected))
 }

@@ -17,11 +17,8 @@ static NOW: Script = Script::new(PRELUDE, include_str!("now.lua"));
 /// Each token's part of a stamp, by the change that replaces the token.
 type Tokens = HashMap<Change, Result<Stamp, RedisFault>>;
 
-pub(super) async fn offer(offers: &[&Offer], redis: &RedisStore) -> Each<bool> {
-    let (tokens, microseconds) = match tokens_and_time(offers, redis).await {
-        Ok(both) => both,
-        Err(fault) => return offers.iter().map(|_| Err(fault)).collect(),
-    };
+pub(super) async fn offer(offers: &[&Offer], redis: &RedisStore) -> Result<Each<bool>, RedisFault> {
+    let (tokens, microseconds) = tokens_and_time(offers, redis).await?;
     let (time, revision) = (time_of_script(microseconds / 1000), Revision(microseconds));
     let mut requests = Vec::with_capacity(offers.len());
     let mut ask = |Offer { at, envelope, keep_for }: &Offer| {
@@ -34,7 +31,7 @@ pub(super) async fn offer(offers: &[&Offer], redis: &RedisStore) -> Each<bool> {
     };
     let asked: Each<()> = offers.iter().map(|offer| ask(offer)).collect();
     let mut replies = redis.link.send(requests, Deadline::None).await;
-    asked.into_iter().map(|asked| asked.and_then(|()| replies.take().parse())).collect()
+    Ok(asked.into_iter().map(|asked| asked.and_then(|()| replies.take().parse())).collect())
 }
 
 /// Makes or renews the offers' tokens, and reads the server's microseconds.

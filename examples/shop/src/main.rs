@@ -52,9 +52,9 @@ async fn serve() -> anyhow::Result<()> {
         .await?;
 
     // In this order: requests invalidate, and background loads use the pool.
-    let undelivered = cache.shutdown().await;
+    cache.shutdown().await;
     db.close().await;
-    tracing::info!(undelivered, "stopped");
+    tracing::info!("stopped");
     Ok(())
 }
 

@@ -316,6 +316,48 @@ async fn a_pair_is_dropped_again_when_its_invalidation_is_heard_late() {
 }
 
 #[tokio::test]
+async fn a_pair_is_dropped_from_the_backup_when_its_invalidation_is_heard_late() {
+    let (primary, backup, table) = (Redis::start(), Redis::start(), Table::default());
+    let (to_primary, to_backup) = (Proxy::start(&primary), Proxy::start(&backup));
+    let warmer = Runtime::new(to_primary.config().backup(to_backup.url())).await.unwrap();
+    let writer = Runtime::new(primary.config().backup(backup.url())).await.unwrap();
+    let connections = to_backup.connections(Traffic::All);
+    to_backup.hold_replies(Traffic::All);
+    let invalidate_between_the_offers = async {
+        let is_connecting = async || to_backup.connections(Traffic::All) > connections;
+        eventually("the turn of the backup", is_connecting).await;
+        to_primary.hold_replies(Traffic::Subscriptions);
+        writer.invalidate("warmed_row", (0,)).await.unwrap();
+        to_backup.hold_replies(Traffic::Subscriptions);
+        let is_stored = async || backup.keys().iter().any(|key| key.ends_with("warmed_row/0"));
+        eventually("the pair", is_stored).await;
+        to_primary.heal();
+        to_backup.heal();
+    };
+    let warming = warmer.scope(warm([(row_entry(&table, 0), Some(999))]).into_future());
+    let (report, ()) = tokio::join!(warming, invalidate_between_the_offers);
+    assert_eq!((report.stored, report.outdated), (0, 1));
+    assert_eq!(writer.scope(warmed_row(&table, 0)).await, None);
+}
+
+#[tokio::test]
+async fn a_pair_is_dropped_again_when_its_answer_and_its_invalidation_are_both_lost() {
+    let (redis, table) = (Redis::start(), Table::default());
+    let proxy = Proxy::start(&redis);
+    let warmer = Runtime::new(proxy.config()).await.unwrap();
+    let writer = Runtime::new(redis.config()).await.unwrap();
+    proxy.hold_replies(Traffic::Subscriptions);
+    proxy.rewrite("  return 1\nend", "  return{}\nend");
+    let pairs = stream::once(async {
+        writer.invalidate("warmed_row", (0,)).await.unwrap();
+        proxy.close(Traffic::Subscriptions);
+        (row_entry(&table, 0), Some(999))
+    });
+    assert_eq!(warmer.scope(warm(pairs)).await.stored, 0);
+    assert_eq!(writer.scope(warmed_row(&table, 0)).await, None);
+}
+
+#[tokio::test]
 async fn pairs_reach_every_shard_and_the_backup() {
     let (cluster, backup, table) = (Cluster::start().await, Redis::start(), Table::default());
     let config = patient_config(cluster.target());

@@ -7,6 +7,8 @@ use cache_tests::{Child, Parent, Proxy, Redis, Traffic, eventually, finishes, pa
 
 use super::support::{Db, Mood, Row, start_call, waiting_processes};
 
+const HOUR: Duration = Duration::from_hours(1);
+
 #[cached(skip(db), ttl = 600)]
 async fn leased(db: &Db, _id: u32) -> Row {
     db.read().await
@@ -104,6 +106,22 @@ async fn a_killed_holder_costs_one_lease_and_no_key_is_left_without_an_expiry() 
     let immortal = "for _, key in ipairs(redis.call('KEYS', '*')) do \
                     if redis.call('PTTL', key) == -1 then return key end end";
     assert_eq!(redis.query::<Option<String>>(("EVAL", immortal, 0)), None);
+}
+
+#[tokio::test]
+async fn a_lease_whose_grant_was_lost_is_freed_while_the_load_runs() {
+    let (redis, db) = (Redis::start(), Db::new());
+    let proxy = Proxy::start(&redis);
+    proxy.rewrite("return revision\n", "return 'broken'\n");
+    let lasting = RefreshConfig::default().lock_timeout(HOUR).takeover_after(HOUR);
+    let runtime = Runtime::new(proxy.config().refresh(lasting)).await.unwrap();
+    db.hold(1);
+    let call = start_call!(runtime, leased(db, 1));
+    db.until_loads(1).await;
+    assert!(redis.keys().iter().any(|key| key.starts_with("cache:e/")), "Redis ran the claim");
+    eventually("the lease is free", async || lease(&redis).is_none()).await;
+    db.release(1);
+    assert_eq!(call.await.unwrap(), Ok(Some(1)));
 }
 
 #[tokio::test]

@@ -60,6 +60,32 @@ async fn waiting_callers_go_before_background_reloads() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_queued_caller_that_finds_a_stale_value_frees_its_slot() {
+    #[cached(strategy = "logical_expire", ttl = 60, skip(db), entry = queueing_entry)]
+    async fn queueing(db: &Db, id: u64) -> Option<u64> {
+        db.query(id).await.ok()
+    }
+    let (fleet, db) = (testing::Fleet::new(), Db::taking(ms(100)));
+    let one_worker = cache_runtime::RefreshConfig::default().workers(1);
+    let _entered = fleet.join(guarded(guards().max_concurrent(1)).refresh(one_worker)).enter();
+    let other = fleet.join(Config::default());
+    make_stale(0..1).await;
+
+    let start = Instant::now();
+    let meanwhile = async {
+        // Its reload takes the one worker, and waits for the one slot.
+        refreshed(&db, 0).await.unwrap();
+        sleep(ms(50)).await;
+        other.scope(async { queueing_entry(&db, 2).set(Some(2)).await }).await.unwrap();
+        other.scope(async { queueing_entry(&db, 2).expire().await }).await.unwrap();
+    };
+    let (_, queued, ()) = tokio::join!(biased; patient(&db, 1), queueing(&db, 2), meanwhile);
+    assert_eq!((queued, start.elapsed()), (Some(2), ms(100)));
+    sleep(SECOND).await;
+    assert_eq!(db.ids(), [1, 0, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn background_reloads_leave_a_quarter_of_the_slots() {
     let (_entered, db) = (runtime(guards().max_concurrent(8)).enter(), Db::taking(ms(100)));
     make_stale(0..20).await;
