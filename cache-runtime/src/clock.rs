@@ -93,18 +93,16 @@ static SYSTEM_LAG: LazyLock<Duration> =
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
-    use nix::time::ClockId;
-
-    const EXISTS: &str = "Linux has had a coarse monotonic clock since 2.6.32";
+    use rustix::time::{ClockId, clock_getres, clock_gettime};
 
     #[inline]
     pub(super) fn nanos() -> u64 {
-        let now = ClockId::CLOCK_MONOTONIC_COARSE.now().expect(EXISTS);
-        super::nanos(now.into())
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
     }
 
     pub(super) fn tick() -> std::time::Duration {
-        ClockId::CLOCK_MONOTONIC_COARSE.res().expect(EXISTS).into()
+        clock_getres(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
     }
 }
 

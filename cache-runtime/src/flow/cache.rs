@@ -112,6 +112,9 @@ impl Cache {
 
     /// The copy in the process, unless it is known to be invalidated.
     pub(super) fn copy(&self, target: &Target) -> Option<(Record, Freshness)> {
+        if self.policy().tier == Tier::Redis {
+            return None;
+        }
         let mut record = self.instance.copies.visit(target.key(), |copy| {
             let floor = self.function().floor.get().max(copy.tags.highest());
             (copy.record.as_of >= floor).then(|| copy.record.clone())

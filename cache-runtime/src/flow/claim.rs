@@ -83,8 +83,9 @@ pub(super) async fn claim(call: &mut Call) {
 pub(super) async fn wait(call: &mut Call) {
     let Call { cache, enclosing, lookups, permit } = call;
     loop {
+        let exposed = lookups.iter().any(is_exposed).then_some(&*cache);
         // Read before the look, so that no change after it goes unnoticed.
-        let ticks: SmallVec<[_; 4]> = floors(cache, lookups).map(Floor::get).collect();
+        let ticks: SmallVec<[_; 4]> = floors(lookups, exposed).map(Floor::get).collect();
         for lookup in &mut *lookups {
             resume_if_over(lookup, cache);
         }
@@ -95,20 +96,28 @@ pub(super) async fn wait(call: &mut Call) {
         }
         *permit = None;
         let _waiting = enclosing.held.waiting();
-        let changed = any_above(floors(cache, lookups).zip(ticks));
+        let changed = any_above(floors(lookups, exposed).zip(ticks));
         tokio::select! {
             biased;
-            () = changed => {}
+            _ = changed => {}
             () = cache.engine.local.clock.sleep_until(until) => {}
         }
     }
 }
 
-/// All that can end a wait early.
-fn floors<'a>(cache: &'a Cache, lookups: &'a [Lookup]) -> impl Iterator<Item = &'a Floor> {
-    let local = &cache.engine.local;
-    let own = lookups.iter().flat_map(|it| it.target.tags.iter().chain([&it.seat.flight.changes]));
-    own.chain([&cache.function().floor, &local.gap, &local.outage])
+/// Whether an invalidation or an outage can make its wait futile. A crowd that came before its
+/// flight's load takes the outcome whatever happens, and so listens to the flight alone.
+fn is_exposed(lookup: &Lookup) -> bool {
+    lookup.next == Next::Wait(Awaited::Lease) || lookup.seat.came_during_load()
+}
+
+/// All that can end a wait early: the flights, and what reaches an `exposed` cache's keys.
+fn floors<'a>(lookups: &'a [Lookup], exposed: Option<&'a Cache>) -> impl Iterator<Item = &'a Floor> {
+    let wide = exposed.into_iter().flat_map(|cache| {
+        let (local, tags) = (&cache.engine.local, lookups.iter().flat_map(|it| it.target.tags.iter()));
+        tags.chain([&cache.function().floor, &local.gap, &local.outage])
+    });
+    lookups.iter().map(|lookup| &lookup.seat.flight.changes).chain(wide)
 }
 
 fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select_all};
+use futures_util::future::{BoxFuture, SelectAll, select_all};
 use tokio::sync::Notify;
 
 /// A place in the order. A value is "as of" the tick taken just before it was read or loaded.
@@ -71,6 +71,6 @@ impl Floor {
 }
 
 /// Waits until one of the floors, of which there must be some, is above the tick beside it.
-pub(crate) fn any_above<'a>(floors: impl Iterator<Item = (&'a Floor, Tick)>) -> BoxFuture<'a, ()> {
-    select_all(floors.map(|(floor, tick)| floor.above(tick).boxed())).map(drop).boxed()
+pub(crate) fn any_above<'a>(floors: impl Iterator<Item = (&'a Floor, Tick)>) -> SelectAll<BoxFuture<'a, ()>> {
+    select_all(floors.map(|(floor, tick)| floor.above(tick).boxed()))
 }

@@ -128,7 +128,7 @@ impl<K: PinnedKey> Pin<K> {
             };
             pause = tokio::select! {
                 biased;
-                () = outdated => FIRST_PAUSE,
+                _ = outdated => FIRST_PAUSE,
                 pause = reload_and_sleep => match pause {
                     Some(pause) => pause,
                     None => return,

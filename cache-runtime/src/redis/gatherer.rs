@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesOrdered;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use redis::aio::MultiplexedConnection;
-use redis::{RedisResult, Value};
+use redis::{Pipeline, RedisResult, Value};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::unconstrained;
 use tokio::time::sleep;
 
 use super::batch::{Packer, ReplyAt, unpack};
@@ -26,8 +26,10 @@ use super::pace::TICKS;
 use super::queue::{BYTES_PER_TIMEOUT, Job, Queue, allowed_ticks};
 use crate::error::RedisFault;
 
-/// The server works on one batch while callers prepare the next.
-const JOBS_PER_BATCH: usize = 64;
+/// The server works on one batch while callers prepare the next. It reads 16 KiB at a time, which
+/// is about this much with the protocol's framing.
+const UPLOAD_PER_BATCH: usize = 12 << 10;
+const JOBS_PER_BATCH: usize = 128;
 /// The bounds of the window: the bytes that may be under way at once.
 const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 /// A reply of unknown size is taken to fill one part in this many of the window.
@@ -60,7 +62,6 @@ pub(super) fn spawn(
         queue: Queue::default(),
         large: None,
         sent: VecDeque::new(),
-        replies: FuturesOrdered::new(),
         window: WINDOW.0,
         received: 0,
         silent_ticks: 0,
@@ -76,9 +77,8 @@ struct Gatherer {
     queue: Queue,
     large: Option<UnboundedSender<Job>>,
     packer: Packer,
-    /// Oldest first, as `replies` yields them.
+    /// Oldest first.
     sent: VecDeque<Batch>,
-    replies: FuturesOrdered<BoxFuture<'static, RedisResult<Vec<Value>>>>,
     /// What the link carries in a fifth of the timeout. More would only wait where it cannot be
     /// taken back.
     window: usize,
@@ -87,9 +87,12 @@ struct Gatherer {
     silent_ticks: u32,
 }
 
+type Replies = BoxFuture<'static, RedisResult<Vec<Value>>>;
+
 struct Batch {
     jobs: Vec<Job>,
     places: Vec<ReplyAt>,
+    replies: Replies,
     expected_bytes: usize,
     /// With those of the batches that were ahead of it.
     bytes_under_way: usize,
@@ -133,13 +136,18 @@ impl Gatherer {
                 timer.set(sleep(self.master.tick()));
                 is_idle = false;
             }
+            let oldest = self.sent.front_mut().map(|batch| &mut batch.replies);
             // In this order, so that a tick counts only if Redis has left something unanswered.
             tokio::select! {
                 biased;
                 () = &mut driver => return RedisFault::Down,
-                Some(replies) = self.replies.next() => {
+                Some(replies) = OptionFuture::from(oldest) => {
                     let Ok(values) = replies else { return RedisFault::Down };
                     is_crowded = self.deliver(values, received.get()) > 1;
+                    if is_crowded {
+                        // What its callers ask next is sent while those of the next batch run.
+                        let_others_run().await;
+                    }
                 }
                 () = &mut timer => {
                     if is_idle || !self.tick(received.get()) {
@@ -181,13 +189,10 @@ impl Gatherer {
         {
             under_way += expected_bytes;
             let (pipeline, places) = self.packer.pack(jobs.iter().flat_map(|job| &job.requests));
-            let mut commands = commands.clone();
-            self.replies.push_back(Box::pin(async move {
-                commands.send_packed_commands(&pipeline, 0, pipeline.len()).await
-            }));
             self.sent.push_back(Batch {
                 jobs,
                 places,
+                replies: hand_over(pipeline, commands.clone()),
                 expected_bytes,
                 bytes_under_way: under_way,
                 sent_at: Instant::now(),
@@ -200,12 +205,14 @@ impl Gatherer {
     fn gather(&mut self, room: usize) -> Option<(Vec<Job>, usize)> {
         let most = if self.traffic == Traffic::Small { JOBS_PER_BATCH } else { 1 };
         let (mut jobs, mut bytes) = (Vec::with_capacity(most.min(self.queue.len())), 0);
-        while jobs.len() < most && bytes < room {
+        let mut upload = 0;
+        while jobs.len() < most && bytes < room && upload < UPLOAD_PER_BATCH {
             let Some(job) = self.queue.pop() else { break };
             if self.traffic == Traffic::Small && job.expected_bytes(0) > BYTES_PER_TIMEOUT {
                 self.pass_on(job);
             } else {
                 bytes += job.expected_bytes(self.window / UNKNOWN_SHARE);
+                upload += job.upload;
                 jobs.push(job);
             }
         }
@@ -251,7 +258,7 @@ impl Gatherer {
             return true;
         };
         // An upload shows no progress, so all of it counts from the start.
-        let upload = oldest.jobs.iter().map(Job::upload).sum();
+        let upload = oldest.jobs.iter().map(|job| job.upload).sum();
         let mut own_bytes = match oldest.jobs[..] {
             [_] => upload + received - oldest.reply_from,
             _ => 0,
@@ -271,6 +278,17 @@ impl Gatherer {
             self.master.report_congestion();
         }
         self.silent_ticks <= allowed_ticks(upload)
+    }
+}
+
+/// Queues the pipeline for the connection's driver now, rather than when its replies are awaited.
+fn hand_over(pipeline: Pipeline, mut commands: MultiplexedConnection) -> Replies {
+    let mut replies: Replies = Box::pin(unconstrained(async move {
+        commands.send_packed_commands(&pipeline, 0, pipeline.len()).await
+    }));
+    match replies.as_mut().now_or_never() {
+        Some(failed) => Box::pin(std::future::ready(failed)),
+        None => replies,
     }
 }
 

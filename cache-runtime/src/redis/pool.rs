@@ -20,11 +20,16 @@ const WORKERS_PER_CONNECTION: usize = 4;
 
 pub(super) struct Pool {
     pub(super) master: Arc<Master>,
-    gatherers: RwLock<Vec<(Share, UnboundedSender<Job>)>>,
+    gatherers: RwLock<Vec<(Users, UnboundedSender<Job>)>>,
 }
 
-/// A tokio runtime, and one group of its threads.
-type Share = (runtime::Id, usize);
+/// The threads that share a connection: one group of a tokio runtime's.
+#[derive(Clone, Copy)]
+struct Users {
+    runtime: runtime::Id,
+    group: usize,
+    groups: usize,
+}
 
 impl Pool {
     pub(super) fn new(master: Master) -> Arc<Self> {
@@ -34,8 +39,7 @@ impl Pool {
     /// Hands the job to this thread's gatherer.
     pub(super) fn submit(&self, job: Job) {
         let runtime = Handle::try_current().unwrap_or_else(|_| keeper::handle().clone());
-        let share = share_of(&runtime);
-        let unsent = match self.gatherers.read().iter().find(|(it, _)| *it == share) {
+        let unsent = match self.gatherers.read().iter().find(|(it, _)| it.include_me(&runtime)) {
             Some((_, gatherer)) => gatherer.send(job).err().map(|closed| closed.0),
             None => Some(job),
         };
@@ -49,20 +53,26 @@ impl Pool {
         let mut gatherers = self.gatherers.write();
         gatherers.retain(|(_, gatherer)| !gatherer.is_closed());
         let runtime = if gatherers.len() < MOST_CONNECTIONS { runtime } else { keeper::handle() };
-        let share = share_of(runtime);
-        if let Some((_, opened_meanwhile)) = gatherers.iter().find(|(it, _)| *it == share) {
+        if let Some((_, opened_meanwhile)) = gatherers.iter().find(|(it, _)| it.include_me(runtime)) {
             return opened_meanwhile.clone();
         }
+        let groups = runtime.metrics().num_workers().div_ceil(WORKERS_PER_CONNECTION);
+        let groups = groups.clamp(1, MOST_PER_RUNTIME);
+        let users = Users { runtime: runtime.id(), group: thread_number() % groups, groups };
         let gatherer = gatherer::spawn(self.master.clone(), Traffic::Small, runtime);
-        gatherers.push((share, gatherer.clone()));
+        gatherers.push((users, gatherer.clone()));
         gatherer
     }
 }
 
-fn share_of(runtime: &Handle) -> Share {
+impl Users {
+    fn include_me(self, runtime: &Handle) -> bool {
+        self.runtime == runtime.id() && (self.groups == 1 || thread_number() % self.groups == self.group)
+    }
+}
+
+fn thread_number() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-    let groups = runtime.metrics().num_workers().div_ceil(WORKERS_PER_CONNECTION);
-    let thread = THREAD.try_with(|thread| *thread).unwrap_or(0);
-    (runtime.id(), thread % groups.clamp(1, MOST_PER_RUNTIME))
+    THREAD.try_with(|thread| *thread).unwrap_or(0)
 }

@@ -28,6 +28,8 @@ pub(crate) enum Deadline {
 pub(super) struct Job {
     pub(super) requests: Vec<Request>,
     deadline: Deadline,
+    /// The bytes of its requests.
+    pub(super) upload: usize,
     /// The ticks that it has waited for Redis.
     age: u32,
     /// Taken when the job is answered. Dropping it tells the caller that Redis is down.
@@ -43,17 +45,14 @@ impl Job {
         deadline: Deadline,
     ) -> (Self, oneshot::Receiver<Answered>) {
         let (caller, answered) = oneshot::channel();
-        (Self { requests, deadline, age: 0, caller: Some(caller) }, answered)
-    }
-
-    pub(super) fn upload(&self) -> usize {
-        self.requests.iter().map(Request::size).sum()
+        let upload = requests.iter().map(Request::size).sum();
+        (Self { requests, deadline, upload, age: 0, caller: Some(caller) }, answered)
     }
 
     /// The bytes that it will move, taking `unknown` for a kind of reply that is yet to be seen.
     pub(super) fn expected_bytes(&self, unknown: usize) -> usize {
         let sizes = self.requests.iter().filter_map(|request| request.reply_size.as_ref());
-        self.upload() + sizes.map(|size| size.get().unwrap_or(unknown)).sum::<usize>()
+        self.upload + sizes.map(|size| size.get().unwrap_or(unknown)).sum::<usize>()
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -103,7 +102,7 @@ impl Queue {
             job.fail(RedisFault::Timeout);
             return false;
         }
-        self.bytes += job.upload();
+        self.bytes += job.upload;
         self.timely.push_back(job);
         true
     }
@@ -112,7 +111,7 @@ impl Queue {
     pub(super) fn pop(&mut self) -> Option<Job> {
         loop {
             let job = self.timely.pop_front().or_else(|| self.late.pop())?;
-            self.bytes -= job.upload();
+            self.bytes -= job.upload;
             if job.is_awaited() {
                 return Some(job);
             }
@@ -125,7 +124,7 @@ impl Queue {
         for mut job in std::mem::take(&mut self.late).into_iter().chain(self.timely.split_off(0)) {
             timed_out |= job.tick(0);
             if !job.is_awaited() {
-                self.bytes -= job.upload();
+                self.bytes -= job.upload;
             } else if job.age >= LATE {
                 self.late.push(job);
             } else {

@@ -131,6 +131,10 @@ impl<T: Clone> Seat<T> {
         self.state().is_running(self.member)
     }
 
+    pub(super) fn came_during_load(&self) -> bool {
+        self.state().came_during_load(self.member)
+    }
+
     pub(super) fn outcome(&self) -> Option<T> {
         self.state().outcome_for(self.member)
     }
@@ -151,7 +155,8 @@ impl<T: Clone> Seat<T> {
     pub(super) fn end(&self, ending: Ending<T>) {
         // An outcome is the user's, so it is dropped after the lock.
         let (has_changed, _older_outcome) = self.state().end(self.member, ending);
-        if has_changed {
+        // The map and this seat hold the flight. A later member will look before it waits.
+        if has_changed && Arc::strong_count(&self.flight) > 2 {
             self.flight.changes.step();
         }
     }

@@ -204,6 +204,11 @@ impl<T: Clone> State<T> {
         self.runners.iter().any(|it| it.member.id == member.id)
     }
 
+    pub(super) fn came_during_load(&self, member: Member) -> bool {
+        let began_before = |stage| matches!(stage, Stage::Loading { began, .. } if began < member.since);
+        self.runners.iter().any(|runner| began_before(runner.stage))
+    }
+
     pub(super) fn outcome_for(&self, member: Member) -> Option<T> {
         let (outcome, as_of) = self.outcome.as_ref()?;
         (member.since <= *as_of).then(|| outcome.clone())
