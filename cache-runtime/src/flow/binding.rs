@@ -68,8 +68,8 @@ impl Binding {
 
     /// Calls the function.
     pub(crate) fn call(self) -> BoxFuture<'static, Step> {
+        let mut call = self.into_call();
         Box::pin(async move {
-            let mut call = self.into_call();
             run(&mut call).await;
             Step::counted(call)
         })

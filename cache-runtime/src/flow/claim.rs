@@ -112,9 +112,13 @@ fn is_exposed(lookup: &Lookup) -> bool {
 }
 
 /// All that can end a wait early: the flights, and what reaches an `exposed` cache's keys.
-fn floors<'a>(lookups: &'a [Lookup], exposed: Option<&'a Cache>) -> impl Iterator<Item = &'a Floor> {
+fn floors<'a>(
+    lookups: &'a [Lookup],
+    exposed: Option<&'a Cache>,
+) -> impl Iterator<Item = &'a Floor> {
     let wide = exposed.into_iter().flat_map(|cache| {
-        let (local, tags) = (&cache.engine.local, lookups.iter().flat_map(|it| it.target.tags.iter()));
+        let (local, tags) =
+            (&cache.engine.local, lookups.iter().flat_map(|it| it.target.tags.iter()));
         tags.chain([&cache.function().floor, &local.gap, &local.outage])
     });
     lookups.iter().map(|lookup| &lookup.seat.flight.changes).chain(wide)

@@ -71,6 +71,8 @@ impl Floor {
 }
 
 /// Waits until one of the floors, of which there must be some, is above the tick beside it.
-pub(crate) fn any_above<'a>(floors: impl Iterator<Item = (&'a Floor, Tick)>) -> SelectAll<BoxFuture<'a, ()>> {
+pub(crate) fn any_above<'a>(
+    floors: impl Iterator<Item = (&'a Floor, Tick)>,
+) -> SelectAll<BoxFuture<'a, ()>> {
     select_all(floors.map(|(floor, tick)| floor.above(tick).boxed()))
 }

@@ -58,8 +58,8 @@ impl Packer {
             let command = commands.len();
             match &request.verb {
                 Verb::Command(name) => commands.push(plain_command(name, request)),
-                Verb::SharedGet(key) => {
-                    let may_share = request.retry.is_none();
+                Verb::SharedGet => {
+                    let (key, may_share) = (request.key(), request.retry.is_none());
                     match shared.iter().find(|(other, _)| may_share && *other == key) {
                         Some(&(_, command)) => return ReplyAt::Shared { command },
                         None => commands.push(plain_command("GET", request)),
@@ -141,7 +141,7 @@ pub(super) fn unpack(
 ) {
     let value = match place {
         ReplyAt::Own { command } => values.get_mut(command).map(std::mem::take),
-        ReplyAt::Shared { command } => values.get(command).cloned(),
+        ReplyAt::Shared { command } => values.get_mut(command).map(share),
         ReplyAt::InScript { command, index } => match values.get_mut(command) {
             Some(Value::Array(replies)) => replies.get_mut(index).map(std::mem::take),
             other => other.filter(|it| matches!(it, Value::ServerError(_))).cloned(),
@@ -159,6 +159,17 @@ pub(super) fn unpack(
         size.record(if let Value::BulkString(bytes) = value { bytes.len() } else { 0 });
     }
     request.reply = Reply { value, time };
+}
+
+/// A copy of a shared reply. A string that spells a number becomes that, and so copies for free.
+fn share(value: &mut Value) -> Value {
+    if let Value::BulkString(bytes) = value
+        && let Some(number) = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok())
+        && itoa::Buffer::new().format::<i64>(number).as_bytes() == bytes
+    {
+        *value = Value::Int(number);
+    }
+    value.clone()
 }
 
 #[cold]

@@ -30,6 +30,8 @@ use crate::error::RedisFault;
 /// is about this much with the protocol's framing.
 const UPLOAD_PER_BATCH: usize = 12 << 10;
 const JOBS_PER_BATCH: usize = 128;
+/// A batch's replies are handed out together, and should still be in the processor's cache then.
+const BYTES_PER_BATCH: usize = 128 << 10;
 /// The bounds of the window: the bytes that may be under way at once.
 const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 /// A reply of unknown size is taken to fill one part in this many of the window.
@@ -206,7 +208,7 @@ impl Gatherer {
         let most = if self.traffic == Traffic::Small { JOBS_PER_BATCH } else { 1 };
         let (mut jobs, mut bytes) = (Vec::with_capacity(most.min(self.queue.len())), 0);
         let mut upload = 0;
-        while jobs.len() < most && bytes < room && upload < UPLOAD_PER_BATCH {
+        while jobs.len() < most && bytes < room.min(BYTES_PER_BATCH) && upload < UPLOAD_PER_BATCH {
             let Some(job) = self.queue.pop() else { break };
             if self.traffic == Traffic::Small && job.expected_bytes(0) > BYTES_PER_TIMEOUT {
                 self.pass_on(job);

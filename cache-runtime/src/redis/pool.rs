@@ -53,7 +53,8 @@ impl Pool {
         let mut gatherers = self.gatherers.write();
         gatherers.retain(|(_, gatherer)| !gatherer.is_closed());
         let runtime = if gatherers.len() < MOST_CONNECTIONS { runtime } else { keeper::handle() };
-        if let Some((_, opened_meanwhile)) = gatherers.iter().find(|(it, _)| it.include_me(runtime)) {
+        if let Some((_, opened_meanwhile)) = gatherers.iter().find(|(it, _)| it.include_me(runtime))
+        {
             return opened_meanwhile.clone();
         }
         let groups = runtime.metrics().num_workers().div_ceil(WORKERS_PER_CONNECTION);
@@ -67,7 +68,8 @@ impl Pool {
 
 impl Users {
     fn include_me(self, runtime: &Handle) -> bool {
-        self.runtime == runtime.id() && (self.groups == 1 || thread_number() % self.groups == self.group)
+        self.runtime == runtime.id()
+            && (self.groups == 1 || thread_number() % self.groups == self.group)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use redis::{FromRedisValue, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::{Moment, ServerTime};
 use crate::config::target::Location;
@@ -49,7 +50,7 @@ pub(crate) struct Request {
 pub(super) enum Verb {
     Command(&'static str),
     Script(&'static Script),
-    SharedGet(Arc<str>),
+    SharedGet,
 }
 
 pub(super) enum Retry {
@@ -76,8 +77,8 @@ impl Request {
     }
 
     /// A `GET` that is sent once for all the requests that leave together.
-    pub(crate) fn shared_get(key: Arc<str>) -> Self {
-        Self::new(Verb::SharedGet(key), String::new())
+    pub(crate) fn shared_get(key: String) -> Self {
+        Self::new(Verb::SharedGet, key)
     }
 
     /// Stands in for a request that was lost with its connection.
@@ -118,10 +119,7 @@ impl Request {
     }
 
     pub(super) fn key(&self) -> &[u8] {
-        match &self.verb {
-            Verb::SharedGet(key) => key.as_bytes(),
-            Verb::Command(_) | Verb::Script(_) => &self.bytes[..self.key_length],
-        }
+        &self.bytes[..self.key_length]
     }
 
     pub(super) fn arguments(&self) -> impl Iterator<Item = &[u8]> {
@@ -136,7 +134,7 @@ impl Request {
 
     /// About how many bytes it takes to send.
     pub(super) fn size(&self) -> usize {
-        self.bytes.len()
+        if matches!(self.verb, Verb::SharedGet) { 0 } else { self.bytes.len() }
     }
 }
 
@@ -149,7 +147,7 @@ impl ReplySize {
         Some(self.0.load(Relaxed)).filter(|&size| size > 0)
     }
 
-    pub(super) fn record(&self, size: usize) {
+    pub(crate) fn record(&self, size: usize) {
         let mean = self.get().map_or(size, |mean| (7 * mean + size) / 8);
         self.0.store(mean.max(1), Relaxed);
     }
@@ -168,6 +166,16 @@ impl Reply {
 
     pub(crate) fn parse<T: FromRedisValue>(self) -> Result<T, RedisFault> {
         redis::from_redis_value(self.value?).map_err(|_| RedisFault::Unexpected)
+    }
+
+    /// The XXH3 of a string, as [`Self::bytes`] would give it. The reply to a shared `GET` needs this.
+    pub(crate) fn digest(self) -> Result<Option<u64>, RedisFault> {
+        match self.value {
+            Ok(Value::Int(number)) => {
+                Ok(Some(xxh3_64(itoa::Buffer::new().format(number).as_bytes())))
+            }
+            _ => Ok(self.bytes()?.map(|bytes| xxh3_64(&bytes))),
+        }
     }
 
     /// A string. A key of the wrong type counts as absent; the next script replaces it.

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::Value;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::names::{self, Names, Prefix, ROOM_FOR_KEY};
 use super::{
@@ -44,7 +43,7 @@ pub(crate) struct RedisStore {
 /// What the keys of one function share, so that a call need not work it out.
 struct FunctionKeys {
     hash_prefix: String,
-    token: Arc<str>,
+    token: String,
     envelope_size: Arc<ReplySize>,
 }
 
@@ -101,7 +100,7 @@ impl RedisStore {
     fn keys_of(&self, at: &Address) -> &FunctionKeys {
         self.functions[at.variant.index].get_or_init(|| FunctionKeys {
             hash_prefix: self.names.key(Prefix::Entry, &at.variant.function) + "/",
-            token: self.names.key(Prefix::ClearToken, &at.variant.function).into(),
+            token: self.names.key(Prefix::ClearToken, &at.variant.function),
             envelope_size: Arc::default(),
         })
     }
@@ -137,7 +136,7 @@ impl RedisStore {
     async fn stamps(&self, claims: &[(&Address, Claim)]) -> Each<Stamp> {
         let ask = |(at, claim): &(&Address, Claim), requests: &mut Vec<_>| {
             if claim.view.stamp.is_none() {
-                requests.push(mint_token(self.keys_of(at).token.to_string(), LONGEST_EXPIRY));
+                requests.push(mint_token(self.keys_of(at).token.clone(), LONGEST_EXPIRY));
                 requests.extend(self.tag_tokens(at).map(|key| mint_token(key, NEW_TAG_EXPIRY)));
             }
         };
@@ -174,12 +173,11 @@ impl Store for RedisStore {
                 value.expecting(envelope_size.clone()),
                 Request::shared_get(token.clone()),
             ]);
-            requests.extend(self.tag_tokens(at).map(|key| Request::shared_get(key.into())));
+            requests.extend(self.tag_tokens(at).map(Request::shared_get));
             if at.variant.lasting {
                 let renew = |key| Request::command("PEXPIRE", key).number(millis(LONGEST_EXPIRY));
-                requests.extend(
-                    self.tag_tokens(at).chain([token.to_string(), self.hash(at)]).map(renew),
-                );
+                requests
+                    .extend(self.tag_tokens(at).chain([token.clone(), self.hash(at)]).map(renew));
             }
         };
         Box::pin(self.exchange(keys, ask, |&(at, field), replies| {
@@ -253,9 +251,12 @@ impl Store for RedisStore {
             }));
             // The tokens are in other slots, so they are checked beside the script. A value that
             // it stored under an old stamp is a miss to every reader.
-            let token = &self.keys_of(at).token;
+            let FunctionKeys { token, envelope_size, .. } = self.keys_of(at);
+            // Or a process that has only missed so far would take its first hits for small.
+            envelope_size
+                .record(envelope.and_then(|it| it.payload.as_ref()).map_or(0, |it| it.bytes.len()));
             requests.push(match fastrand::u32(..FILLS_PER_RENEWAL) {
-                0 => renew_token(token.to_string(), LONGEST_EXPIRY),
+                0 => renew_token(token.clone(), LONGEST_EXPIRY),
                 _ => Request::shared_get(token.clone()),
             });
             requests.extend(self.tag_tokens(at).map(|key| renew_token(key, keep_for)));
@@ -338,9 +339,8 @@ fn random_token() -> u64 {
 pub(crate) fn stamp(replies: &mut Replies, count: usize) -> Result<Option<Stamp>, RedisFault> {
     let mut sum = Ok(Some(0_u64));
     // All are taken, even after a fault, since the next key's replies follow them.
-    for token in (0..count).map(|_| replies.take().bytes()) {
-        sum =
-            sum.and_then(|sum| Ok(sum.zip(token?).map(|(sum, it)| sum.wrapping_add(xxh3_64(&it)))));
+    for token in (0..count).map(|_| replies.take().digest()) {
+        sum = sum.and_then(|sum| Ok(sum.zip(token?).map(|(sum, it)| sum.wrapping_add(it))));
     }
     Ok(sum?.map(Stamp))
 }

@@ -205,7 +205,8 @@ impl<T: Clone> State<T> {
     }
 
     pub(super) fn came_during_load(&self, member: Member) -> bool {
-        let began_before = |stage| matches!(stage, Stage::Loading { began, .. } if began < member.since);
+        let began_before =
+            |stage| matches!(stage, Stage::Loading { began, .. } if began < member.since);
         self.runners.iter().any(|runner| began_before(runner.stage))
     }
 
