@@ -24,6 +24,8 @@ static INSTALL: Script = Script::new(PRELUDE, include_str!("install.lua"));
 const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
 const SEAL: u32 = 165;
 const HEADER_BITS: u32 = 33 * 8;
+/// The bytes of a probe's arguments at the default error rate.
+const ROOM_FOR_FIELDS: usize = 704;
 const RENEW_EVERY: Duration = Duration::from_hours(1);
 /// A build reads the journal until this little is new, since the script merges the rest slowly.
 const FEW_KEYS: usize = 1000;
@@ -70,13 +72,21 @@ impl RedisFilters {
         key: Fingerprint,
         guess: Option<Geometry>,
     ) -> Result<Option<(Geometry, Presence)>, RedisFault> {
-        let mut fields = vec![("u32", 0), ("u32", 32), ("u8", 64)];
+        let mut name = self.redis.names.key(Prefix::Filter, function);
+        name.reserve(ROOM_FOR_FIELDS);
+        let mut request = Request::command("BITFIELD_RO", name);
+        let mut get = |width: &str, offset: u32| {
+            request.push("GET");
+            request.push(width);
+            request.push(itoa::Buffer::new().format(offset));
+        };
+        get("u32", 0);
+        get("u32", 32);
+        get("u8", 64);
         if let Some(guess) = guess {
-            fields.push(("u8", HEADER_BITS + guess.bytes * 8));
-            fields.extend(guess.positions(key).map(|position| ("u1", HEADER_BITS + position)));
+            get("u8", HEADER_BITS + guess.bytes * 8);
+            guess.positions(key).for_each(|position| get("u1", HEADER_BITS + position));
         }
-        let get = |request: Request, (width, offset)| request.arg("GET").arg(width).number(offset);
-        let request = fields.into_iter().fold(self.command("BITFIELD_RO", function), get);
         let reply: Vec<u32> = match self.ask(request).await {
             Err(RedisFault::WrongType) => return Ok(None),
             reply => reply?,

@@ -33,6 +33,8 @@ pub(super) struct Packer {
 struct Run<'a> {
     script: &'static Script,
     command: usize,
+    /// The index of its first request among all.
+    first: usize,
     requests: Vec<&'a Request>,
     size: usize,
 }
@@ -51,7 +53,7 @@ impl Packer {
     ) -> (Pipeline, Vec<ReplyAt>) {
         let (mut commands, mut runs) = (Vec::new(), Vec::<Run<'_>>::new());
         let mut shared = Vec::new();
-        let place = |request: &'a Request| {
+        let place = |(first, request): (usize, &'a Request)| {
             if let Some(Retry::Ask(_)) = request.retry.as_deref() {
                 commands.push(redis::cmd("ASKING"));
             }
@@ -77,7 +79,7 @@ impl Packer {
                     };
                     let open = last.filter(has_room).unwrap_or_else(|| {
                         commands.push(Cmd::new());
-                        runs.push(Run { script, command, requests: Vec::new(), size: 0 });
+                        runs.push(Run { script, command, first, requests: Vec::new(), size: 0 });
                         runs.len() - 1
                     });
                     let run = &mut runs[open];
@@ -91,10 +93,13 @@ impl Packer {
             }
             ReplyAt::Own { command }
         };
-        let places = requests.map(place).collect();
+        let mut places: Vec<_> = requests.enumerate().map(place).collect();
 
         for run in runs {
             commands[run.command] = self.script_command(&run);
+            if run.requests.len() == 1 {
+                places[run.first] = ReplyAt::Own { command: run.command };
+            }
         }
         let mut pipeline = Pipeline::with_capacity(commands.len());
         for command in commands {
@@ -124,7 +129,8 @@ impl Packer {
 }
 
 fn plain_command(name: &str, request: &Request) -> Cmd {
-    let mut command = Cmd::with_capacity(4, name.len() + request.key().len() + request.size());
+    let (words, bytes) = (2 + request.arguments().count(), request.key().len() + request.size());
+    let mut command = Cmd::with_capacity(words, name.len() + bytes);
     command.arg(name).arg(request.key());
     for argument in request.arguments() {
         command.arg(argument);

@@ -26,10 +26,8 @@ use super::pace::TICKS;
 use super::queue::{BYTES_PER_TIMEOUT, Job, Queue, allowed_ticks};
 use crate::error::RedisFault;
 
-/// The server works on one batch while callers prepare the next. It reads 16 KiB at a time, which
-/// is about this much with the protocol's framing.
-const UPLOAD_PER_BATCH: usize = 12 << 10;
-const JOBS_PER_BATCH: usize = 128;
+/// The server works on one batch while callers prepare the next. This is its [`Job::work`].
+const WORK_PER_BATCH: usize = 128;
 /// A batch's replies are handed out together, and should still be in the processor's cache then.
 const BYTES_PER_BATCH: usize = 128 << 10;
 /// The bounds of the window: the bytes that may be under way at once.
@@ -144,8 +142,10 @@ impl Gatherer {
                 biased;
                 () = &mut driver => return RedisFault::Down,
                 Some(replies) = OptionFuture::from(oldest) => {
-                    let Ok(values) = replies else { return RedisFault::Down };
-                    is_crowded = self.deliver(values, received.get()) > 1;
+                    let Ok(jobs) = self.deliver_ready(replies, received.get()) else {
+                        return RedisFault::Down;
+                    };
+                    is_crowded = jobs > 1;
                     if is_crowded {
                         // What its callers ask next is sent while those of the next batch run.
                         let_others_run().await;
@@ -205,16 +205,16 @@ impl Gatherer {
 
     /// Takes the jobs of one batch, with their bytes. The last one may exceed `room`.
     fn gather(&mut self, room: usize) -> Option<(Vec<Job>, usize)> {
-        let most = if self.traffic == Traffic::Small { JOBS_PER_BATCH } else { 1 };
+        let most = if self.traffic == Traffic::Small { WORK_PER_BATCH } else { 1 };
         let (mut jobs, mut bytes) = (Vec::with_capacity(most.min(self.queue.len())), 0);
-        let mut upload = 0;
-        while jobs.len() < most && bytes < room.min(BYTES_PER_BATCH) && upload < UPLOAD_PER_BATCH {
+        let mut work = 0;
+        while work < most && bytes < room.min(BYTES_PER_BATCH) {
             let Some(job) = self.queue.pop() else { break };
             if self.traffic == Traffic::Small && job.expected_bytes(0) > BYTES_PER_TIMEOUT {
                 self.pass_on(job);
             } else {
                 bytes += job.expected_bytes(self.window / UNKNOWN_SHARE);
-                upload += job.upload;
+                work += job.work();
                 jobs.push(job);
             }
         }
@@ -225,6 +225,23 @@ impl Gatherer {
         self.large.take_if(|large| large.is_closed());
         let open = || spawn(self.master.clone(), Traffic::Large, &Handle::current());
         _ = self.large.get_or_insert_with(open).send(job);
+    }
+
+    /// Hands out the oldest batch's replies, and those of small batches after it, which would
+    /// otherwise get ever smaller. Returns how many jobs that has answered.
+    fn deliver_ready(
+        &mut self,
+        oldest: RedisResult<Vec<Value>>,
+        received: usize,
+    ) -> RedisResult<usize> {
+        let mut jobs = self.deliver(oldest?, received);
+        while jobs < WORK_PER_BATCH / 2
+            && let Some(next) =
+                self.sent.front_mut().and_then(|it| it.replies.as_mut().now_or_never())
+        {
+            jobs += self.deliver(next?, received);
+        }
+        Ok(jobs)
     }
 
     /// Hands out the oldest batch's replies. Returns how many jobs it had.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::oneshot;
 
 use super::pace::TICKS;
-use super::request::Request;
+use super::request::{Request, Verb};
 use crate::error::RedisFault;
 
 /// A job's own bytes earn it one more timeout for each this many. A slower link counts as none.
@@ -53,6 +53,11 @@ impl Job {
     pub(super) fn expected_bytes(&self, unknown: usize) -> usize {
         let sizes = self.requests.iter().filter_map(|request| request.reply_size.as_ref());
         self.upload + sizes.map(|size| size.get().unwrap_or(unknown)).sum::<usize>()
+    }
+
+    /// What it costs the server, in plain commands.
+    pub(super) fn work(&self) -> usize {
+        1 + usize::from(self.requests.iter().any(|it| matches!(it.verb, Verb::Script(_))))
     }
 
     pub(super) fn is_awaited(&self) -> bool {

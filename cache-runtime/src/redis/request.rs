@@ -91,25 +91,39 @@ impl Request {
         Self { verb, bytes: key.into_bytes(), key_length, reply_size: None, reply, retry: None }
     }
 
+    #[inline]
     #[must_use]
     pub(crate) fn arg(self, argument: impl AsRef<[u8]>) -> Self {
         self.arg_with(|bytes| bytes.extend_from_slice(argument.as_ref()))
     }
 
+    #[inline]
     #[must_use]
     pub(crate) fn number(self, number: impl itoa::Integer) -> Self {
         self.arg(itoa::Buffer::new().format(number))
     }
 
     /// Adds the argument that `write` appends.
+    #[inline]
     #[must_use]
     pub(crate) fn arg_with(mut self, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        self.push_with(write);
+        self
+    }
+
+    /// As [`Self::arg`], for a loop over many.
+    #[inline]
+    pub(crate) fn push(&mut self, argument: impl AsRef<[u8]>) {
+        self.push_with(|bytes| bytes.extend_from_slice(argument.as_ref()));
+    }
+
+    #[inline]
+    fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.extend(0_usize.to_ne_bytes());
         let start = self.bytes.len();
         write(&mut self.bytes);
         let length = (self.bytes.len() - start).to_ne_bytes();
         self.bytes[start - length.len()..start].copy_from_slice(&length);
-        self
     }
 
     /// Says that the reply may be large, and how large those of its kind have been.
