@@ -21,8 +21,8 @@ static BEGIN: Script = Script::new(PRELUDE, include_str!("begin.lua"));
 static JOURNAL: Script = Script::new(PRELUDE, include_str!("journal.lua"));
 static INSTALL: Script = Script::new(PRELUDE, include_str!("install.lua"));
 
-const MAGIC: u32 = u32::from_be_bytes(*b"blm1");
-const SEAL: u32 = 165;
+const MAGIC: i64 = u32::from_be_bytes(*b"blm1") as i64;
+const SEAL: i64 = 165;
 const HEADER_BITS: u32 = 33 * 8;
 /// The bytes of a probe's arguments at the default error rate.
 const ROOM_FOR_FIELDS: usize = 704;
@@ -80,19 +80,22 @@ impl RedisFilters {
             request.push(width);
             request.push(itoa::Buffer::new().format(offset));
         };
-        get("u32", 0);
-        get("u32", 32);
+        // The magic number and the size.
+        get("i64", 0);
         get("u8", 64);
         if let Some(guess) = guess {
             get("u8", HEADER_BITS + guess.bytes * 8);
             guess.positions(key).for_each(|position| get("u1", HEADER_BITS + position));
         }
-        let reply: Vec<u32> = match self.ask(request).await {
+        let reply: Vec<i64> = match self.ask(request).await {
             Err(RedisFault::WrongType) => return Ok(None),
             reply => reply?,
         };
-        let &[MAGIC, bytes, hashes, ref rest @ ..] = &reply[..] else { return Ok(None) };
-        let geometry = u8::try_from(hashes).ok().and_then(|hashes| Geometry::new(bytes, hashes));
+        let &[first, hashes, ref rest @ ..] = &reply[..] else { return Ok(None) };
+        let bytes = u32::try_from(first ^ (MAGIC << 32)).ok();
+        let geometry = bytes
+            .zip(hashes.try_into().ok())
+            .and_then(|(bytes, hashes)| Geometry::new(bytes, hashes));
         Ok(geometry.map(|geometry| match rest {
             [SEAL, bits @ ..] if bits.contains(&0) => (geometry, Presence::Absent),
             [SEAL, ..] => (geometry, Presence::Possible),

@@ -5,8 +5,6 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -15,11 +13,10 @@ use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
     RedisConnectionInfo, Value,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_util::io::InspectReader;
 
 use super::error::LinkError;
+use super::meter::{ByteCount, Socket, metered};
 use crate::config::target::{Endpoint, Location};
 
 /// Opens the connections of one deployment.
@@ -37,19 +34,6 @@ pub(super) struct Connection {
     pub(super) driver: BoxFuture<'static, ()>,
     pub(super) received: ByteCount,
 }
-
-#[derive(Clone, Default)]
-pub(super) struct ByteCount(Arc<AtomicUsize>);
-
-impl ByteCount {
-    pub(super) fn get(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-}
-
-trait Socket: AsyncRead + AsyncWrite + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
 impl Dialer {
     /// Connects and logs in. The caller bounds the time.
@@ -96,10 +80,7 @@ impl Dialer {
         // The ACL need not allow `CLIENT SETINFO`.
         let login = login.set_skip_set_lib_name();
         let received = ByteCount::default();
-        let count = received.clone();
-        let socket = InspectReader::new(self.socket(&endpoint.location).await?, move |bytes| {
-            count.0.fetch_add(bytes.len(), Relaxed);
-        });
+        let socket = metered(self.socket(&endpoint.location).await?, received.clone());
         let config = config.set_response_timeout(None).set_pipeline_buffer_size(1024);
         let opened = MultiplexedConnection::new_with_config(&login, socket, config).await;
         let (commands, driver) = opened.map_err(|error| {

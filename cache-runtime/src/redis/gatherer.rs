@@ -29,7 +29,7 @@ use crate::error::RedisFault;
 /// The server works on one batch while callers prepare the next. This is its [`Job::work`].
 const WORK_PER_BATCH: usize = 128;
 /// A batch's replies are handed out together, and should still be in the processor's cache then.
-const BYTES_PER_BATCH: usize = 128 << 10;
+const BYTES_PER_BATCH: usize = 64 << 10;
 /// The bounds of the window: the bytes that may be under way at once.
 const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 /// A reply of unknown size is taken to fill one part in this many of the window.

@@ -15,6 +15,7 @@ mod error;
 mod gatherer;
 mod greeting;
 mod master;
+mod meter;
 mod pace;
 mod pool;
 mod queue;
