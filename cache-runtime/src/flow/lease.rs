@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either};
+use futures_util::future::BoxFuture;
 
 use super::background;
 use super::call::Call;
-use super::load::Load;
+use super::load::{Load, Surroundings};
 use super::lookup::Next;
 use super::outcome::{Failure, Loader, Outcome, OwnError};
 use crate::function::Value;
@@ -38,11 +37,7 @@ impl Lease {
         &self,
         body: F,
     ) -> impl Future<Output = Result<F::Output, Rejected>> + use<F> {
-        let body = Box::pin(body);
-        match &self.0 {
-            Some(load) => Either::Left(load.run(body)),
-            None => Either::Right(body.map(Ok)),
-        }
+        self.0.as_deref().map_or_else(Surroundings::unchanged, Load::start_body).around(body)
     }
 
     /// Runs the body in a task of its own, which finishes even if the caller leaves.

@@ -1,9 +1,11 @@
 //! The load step: one run of the body, for all the keys that a call may load.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 use tracing::{Instrument, Span};
 
 use super::call::{Call, at};
@@ -26,6 +28,41 @@ pub(super) struct Load {
     running_since: OnceLock<Instant>,
 }
 
+/// What a body runs in.
+pub(super) struct Surroundings {
+    enclosing: Enclosing,
+    span: Span,
+    timeout: Option<Pin<Box<Sleep>>>,
+}
+
+impl Surroundings {
+    /// Those of the caller, for a body that is no load.
+    pub(super) fn unchanged() -> Self {
+        Self { enclosing: Enclosing::current(), span: Span::none(), timeout: None }
+    }
+
+    /// Runs `body`, unless it outlasts the function's `timeout`. Each function compiles this anew.
+    pub(super) fn around<F: Future>(
+        self,
+        body: F,
+    ) -> impl Future<Output = Result<F::Output, Rejected>> {
+        let Self { enclosing, span, mut timeout } = self;
+        let mut body = Box::pin(enclosing.scope(body).instrument(span));
+        poll_fn(move |context| match body.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => poll_timeout(&mut timeout, context).map(Err),
+        })
+    }
+}
+
+fn poll_timeout(
+    timeout: &mut Option<Pin<Box<Sleep>>>,
+    context: &mut Context<'_>,
+) -> Poll<Rejected> {
+    let ended = timeout.as_mut().map_or(Poll::Pending, |sleep| sleep.as_mut().poll(context));
+    ended.map(|()| Rejected::timed_out())
+}
+
 impl Load {
     pub(super) fn begin(mut call: Call) -> Box<Self> {
         let Call { cache, enclosing, lookups, permit } = &mut call;
@@ -42,33 +79,25 @@ impl Load {
         Box::new(Self { call, began, inner, running_since: OnceLock::new() })
     }
 
-    /// Runs the body, unless it outlasts the function's `timeout`.
-    pub(super) fn run<F: Future>(
-        &self,
-        body: F,
-    ) -> impl Future<Output = Result<F::Output, Rejected>> + use<F> {
-        let (timeout, span) = self.start_body();
-        let body = self.inner.clone().scope(body).instrument(span);
-        async move {
-            let Some(timeout) = timeout else { return Ok(body.await) };
-            Box::pin(tokio::time::timeout(timeout, body)).await.map_err(|_| Rejected::timed_out())
-        }
-    }
-
-    fn start_body(&self) -> (Option<Duration>, Span) {
+    /// Counts the run of the body that begins now.
+    pub(super) fn start_body(&self) -> Surroundings {
         let Call { cache, lookups, .. } = &self.call;
         cache.counters().loads.add(1);
         self.running_since.get_or_init(Instant::now);
         let mut loading = lookups.iter().filter(|lookup| lookup.next == Next::Load);
         let can_time_out = cache.hooks().refusable || loading.all(Lookup::is_unawaited);
         let timeout = cache.policy().timeout.filter(|_| can_time_out && !scope::in_transaction());
-        (timeout, tracing::info_span!("cache.load", function = &*cache.function().name))
+        Surroundings {
+            enclosing: self.inner.clone(),
+            span: tracing::info_span!("cache.load", function = &*cache.function().name),
+            timeout: timeout.map(|timeout| Box::pin(sleep(timeout))),
+        }
     }
 
     /// Runs `loader`'s body, and ends the load with its result. An error that nothing stands in for
     /// comes back.
     pub(super) async fn run_to_end(&mut self, loader: &dyn Loader) -> Result<(), OwnError> {
-        match self.run(loader.load()).await {
+        match self.start_body().around(loader.load()).await {
             Ok(Ok(value)) => _ = self.fill(value).await,
             Ok(Err((error, failure))) => return self.fail(&failure).map(drop).ok_or(error),
             Err(why) => self.time_out(&why),
