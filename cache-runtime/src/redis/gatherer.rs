@@ -29,7 +29,7 @@ use crate::error::RedisFault;
 /// The server works on one batch while callers prepare the next. This is its [`Job::work`].
 const WORK_PER_BATCH: usize = 128;
 /// A batch's replies are handed out together, and should still be in the processor's cache then.
-const BYTES_PER_BATCH: usize = 64 << 10;
+const BYTES_PER_BATCH: usize = 96 << 10;
 /// The bounds of the window: the bytes that may be under way at once.
 const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 /// A reply of unknown size is taken to fill one part in this many of the window.
@@ -205,7 +205,7 @@ impl Gatherer {
 
     /// Takes the jobs of one batch, with their bytes. The last one may exceed `room`.
     fn gather(&mut self, room: usize) -> Option<(Vec<Job>, usize)> {
-        let most = if self.traffic == Traffic::Small { WORK_PER_BATCH } else { 1 };
+        let most = if self.traffic == Traffic::Small { self.work_per_batch() } else { 1 };
         let (mut jobs, mut bytes) = (Vec::with_capacity(most.min(self.queue.len())), 0);
         let mut work = 0;
         while work < most && bytes < room.min(BYTES_PER_BATCH) {
@@ -221,6 +221,12 @@ impl Gatherer {
         (!jobs.is_empty()).then_some((jobs, bytes))
     }
 
+    /// More for a crowd, since eight batches keep both sides busy and each costs system calls.
+    fn work_per_batch(&self) -> usize {
+        let sent: usize = self.sent.iter().map(|batch| batch.jobs.len()).sum();
+        WORK_PER_BATCH.max((sent + self.queue.len()) / 8)
+    }
+
     fn pass_on(&mut self, job: Job) {
         self.large.take_if(|large| large.is_closed());
         let open = || spawn(self.master.clone(), Traffic::Large, &Handle::current());
@@ -234,8 +240,9 @@ impl Gatherer {
         oldest: RedisResult<Vec<Value>>,
         received: usize,
     ) -> RedisResult<usize> {
+        let enough = self.work_per_batch() / 2;
         let mut jobs = self.deliver(oldest?, received);
-        while jobs < WORK_PER_BATCH / 2
+        while jobs < enough
             && let Some(next) =
                 self.sent.front_mut().and_then(|it| it.replies.as_mut().now_or_never())
         {
