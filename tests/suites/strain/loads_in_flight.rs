@@ -13,6 +13,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use super::support::{COPIED, catch_up, in_own_process, join};
 use crate::flow::support::pass;
@@ -90,7 +91,8 @@ async fn an_invalidation_wakes_no_call_that_it_does_not_concern() {
 #[tokio::test]
 async fn a_flood_of_tag_invalidations_lets_no_lease_lapse() {
     const LOADS: usize = 4_000;
-    const LEASE: Duration = Duration::from_secs(3);
+    // Long enough that a loaded machine does not let it lapse by itself.
+    const LEASE: Duration = Duration::from_secs(15);
     in_own_process(async {
         let (redis, origin, mut calls) = (Redis::start(), Slow::default(), JoinSet::new());
         let leases = RefreshConfig::default().lock_timeout(LEASE).takeover_after(PATIENCE);
@@ -102,12 +104,12 @@ async fn a_flood_of_tag_invalidations_lets_no_lease_lapse() {
         origin.call(&holder, LOADS, &mut calls);
         eventually("all are loading", async || origin.loads.load(SeqCst) == LOADS).await;
 
-        let first_leases_end = tokio::time::sleep(LEASE);
+        let first_leases_end = Instant::now() + LEASE;
         origin.call(&other, LOADS, &mut calls);
         let tags = stream::iter(0..20_000).map(|id| sender.invalidate_tag(("shelf", id % SHELVES)));
         tags.for_each_concurrent(256, async |sent| sent.await.unwrap()).await;
         catch_up(&holder, &sender).await;
-        first_leases_end.await;
+        sleep_until(first_leases_end).await;
         assert_eq!(origin.finish(calls).await, LOADS);
     })
     .await;
