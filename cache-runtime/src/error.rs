@@ -72,6 +72,8 @@ fn suggestion(nearest: Option<&str>) -> String {
 /// Why Redis did not carry out a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+// As one byte it would have each `Result` around it copied in unaligned pieces, which stalls.
+#[repr(align(8))]
 pub enum RedisFault {
     /// There is no working connection.
     #[error("Redis is unreachable")]

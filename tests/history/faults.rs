@@ -238,11 +238,14 @@ impl Conductor {
 
     /// Partitions the worker from the server or, without proxies, freezes the server.
     async fn shut_down(&mut self, master: usize, seat: usize) {
+        // On a busy machine the sentinels may be choosing the other server just now.
+        let frozen = if self.form == Form::Sentinel { 0..=1 } else { master..=master };
         match self.deployment.proxies(seat).get(master) {
             Some(proxy) => proxy.partition(Traffic::All),
-            None => self.deployment.servers()[master].freeze(),
+            None => self.deployment.servers()[frozen.clone()].iter().for_each(Redis::freeze),
         }
-        self.await_one(seat, "the worker owes an invalidation", &Order::Owe).await;
+        let what = format!("a worker of {:?} owes an invalidation", self.form);
+        self.await_one(seat, &what, &Order::Owe).await;
         self.await_one(seat, "the worker has finished", &Order::Stop).await;
         let before: Status = self.worker(seat).ask(&Order::ShutDown).await;
         assert!(before.is_done, "the worker forgot what it owed to a server out of its reach");
@@ -250,7 +253,7 @@ impl Conductor {
         sleep(SHORT * 2).await;
         match self.deployment.proxies(seat).get(master) {
             Some(proxy) => proxy.heal(),
-            None => self.deployment.servers()[master].thaw(),
+            None => self.deployment.servers()[frozen].iter().for_each(Redis::thaw),
         }
         self.worker(seat).receive::<Status>().await;
         self.replace_worker(seat, Duty::Everything);

@@ -19,16 +19,12 @@ impl Lease {
     /// For a body that runs with no cache, guard or timeout around it.
     pub(crate) const BARE: Self = Self(None);
 
-    /// The lease of a call that has been run, if it has keys to load. Otherwise its outcome.
-    pub(crate) fn of(mut call: Call) -> Result<Self, Option<Outcome>> {
-        if call.has(Next::Load) { Ok(Self::new(call)) } else { Err(call.outcome()) }
+    /// The lease of a call that has been run, if it has keys to load.
+    pub(crate) fn of(call: Call) -> Result<Self, Call> {
+        if call.has(Next::Load) { Ok(Self(Some(Load::begin(call)))) } else { Err(call) }
     }
 
-    pub(super) fn new(call: Call) -> Self {
-        Self(Some(Load::begin(call)))
-    }
-
-    /// Runs the body in this task. It is boxed so that no wrapper holds a second copy.
+    /// Runs the body in this task.
     ///
     /// # Errors
     ///

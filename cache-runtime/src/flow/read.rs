@@ -10,7 +10,7 @@ use super::lookup::{Awaited, LastRead, Lookup, Next};
 use super::nesting::Enclosing;
 use super::outcome::{Hit, Outcome};
 use crate::clock::Moment;
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Revision};
 use crate::error::RedisFault;
 use crate::function::policy::Class;
 use crate::local::{Home, LocalCopy, Record};
@@ -58,11 +58,9 @@ pub(super) async fn read(call: &mut Call) {
     let Call { cache, enclosing, lookups, .. } = call;
     let mut reading: SmallVec<[Reading<'_>; 1]> = SmallVec::new();
     for lookup in at(lookups, Next::Read) {
+        let last_revision = lookup.last_read.record.as_ref().map(|record| record.revision);
         let (news, as_of) = (lookup.seat.news(), cache.tick());
-        let before = std::mem::replace(
-            &mut lookup.last_read,
-            LastRead { record: None, view: None, as_of, news },
-        );
+        lookup.last_read = LastRead { record: None, view: None, as_of, news };
         let copy = cache.copy(&lookup.target);
         let will_do = copy.as_ref().is_some_and(|(_, it)| match lookup.role() {
             Role::Refresh => it.is_trusted() && !it.is_due(),
@@ -73,14 +71,14 @@ pub(super) async fn read(call: &mut Call) {
             best: copy,
             source: Hit::Local,
             field: (!will_do).then_some(Field::Main),
-            last_record: before.record,
+            last_revision,
         });
     }
     match cache.store() {
         Some(store) => ask_store(store, cache, &mut reading).await,
         None => ask_subscription(cache, &mut reading).await,
     }
-    reading.into_iter().for_each(|reading| reading.conclude(cache, enclosing));
+    reading.iter_mut().for_each(|reading| reading.conclude(cache, enclosing));
 }
 
 /// Answers `None` for the keys that the function's filter lacks. A denial is kept nowhere, so a
@@ -88,13 +86,15 @@ pub(super) async fn read(call: &mut Call) {
 pub(super) async fn filter(call: &mut Call) {
     let Call { cache, lookups, .. } = call;
     let mut asking: Vec<_> = at(lookups, Next::Filter).collect();
-    let (Some(null), false) = (cache.hooks().null, asking.is_empty()) else { return };
+    if asking.is_empty() {
+        return;
+    }
     let as_of = cache.tick();
     let keys: Vec<_> = asking.iter().map(|lookup| &lookup.target.at).collect();
     let denials = Box::pin(cache.engine.filters.denies(&keys)).await;
     for (lookup, is_denied) in asking.iter_mut().zip(denials) {
         lookup.next = Next::Guard;
-        if is_denied {
+        if let (true, Some(null)) = (is_denied, cache.hooks().null) {
             cache.counters().filtered.add(1);
             lookup.share(Outcome::Loaded(null()), as_of);
         }
@@ -110,7 +110,7 @@ struct Reading<'a> {
     /// What to ask the store for, if anything.
     field: Option<Field>,
     /// What the read before this one found.
-    last_record: Option<Record>,
+    last_revision: Option<Revision>,
 }
 
 async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]) {
@@ -118,11 +118,11 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
     while reading.iter().any(|it| it.field.is_some()) {
         let keys = reading.iter().filter_map(|it| Some((&it.lookup.target.at, it.field?)));
         let reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
-        for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(reads) {
+        for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(&reads) {
             reading.field = None;
             match read {
                 Ok(read) => reading.take_in(cache, read, asked),
-                Err(fault) => reading.fall_back(cache, fault),
+                Err(fault) => reading.fall_back(cache, *fault),
             }
         }
     }
@@ -142,10 +142,10 @@ async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
 }
 
 impl Reading<'_> {
-    fn take_in(&mut self, cache: &Cache, Read { envelope, view }: Read, asked: Moment) {
-        self.lookup.last_read.view = Some(view);
+    fn take_in(&mut self, cache: &Cache, Read { envelope, view }: &Read, asked: Moment) {
+        self.lookup.last_read.view = Some(*view);
         let stored = envelope.as_ref().and_then(|envelope| self.open(cache, envelope, asked));
-        if let (Some(envelope), None) = (&envelope, &stored) {
+        if let (Some(envelope), None) = (envelope, &stored) {
             cache.counters().decode_misses.add(1);
             if view.field == Field::Main && cache.now() < envelope.fresh_until {
                 self.field = Some(Field::Spare);
@@ -210,17 +210,17 @@ impl Reading<'_> {
     }
 
     /// Answers with the best value or a kept error, or else sends the key on towards a load.
-    fn conclude(self, cache: &Cache, enclosing: &Enclosing) {
-        let Self { lookup, best, source, last_record, .. } = self;
+    fn conclude(&mut self, cache: &Cache, enclosing: &Enclosing) {
+        let (lookup, source) = (&mut *self.lookup, self.source);
         let (role, was_asked) = (lookup.role(), lookup.last_read.view.is_some());
-        if let Some((record, freshness)) = best {
+        if let Some((record, freshness)) = self.best.take() {
             let is_enough = match role {
                 // A copy that is due for a check, and that the store has lost, is loaded again.
                 Role::Refresh if was_asked && source == Hit::Local => !freshness.is_due(),
                 Role::Refresh => !freshness.needs_reload(),
                 _ => freshness.is_servable(),
             };
-            let is_new = last_record.is_none_or(|last| last.revision != record.revision);
+            let is_new = self.last_revision != Some(record.revision);
             let hit = is_enough.then(|| Outcome::Hit(record.value.clone(), freshness.hit(source)));
             lookup.last_read.record = Some(record);
             if let Some(hit) = hit {
@@ -241,7 +241,7 @@ impl Reading<'_> {
         if let Some((error, _)) = kept.filter(|(_, until)| cache.now() < *until) {
             return lookup.fail(cache, Some(Outcome::Error(error)));
         }
-        let has_filter = cache.function().function.spec.bloom.and(cache.hooks().null).is_some();
+        let has_filter = cache.function().function.spec.bloom.is_some();
         // A store that has just failed this call is not waited for again.
         let can_ask = was_asked || cache.store().is_none();
         let is_first_read = role == Role::Caller && lookup.lease_wait.is_none();

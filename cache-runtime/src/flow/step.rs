@@ -17,10 +17,11 @@ pub enum Step {
 }
 
 impl Step {
-    pub(super) fn of(mut call: Call) -> Self {
-        if call.has(Next::Load) {
-            return Self::Missing(Lease::new(call));
-        }
+    pub(super) fn of(call: Call) -> Self {
+        let mut call = match Lease::of(call) {
+            Ok(lease) => return Self::Missing(lease),
+            Err(call) => call,
+        };
         let outcome = call.take_outcome();
         match Refresh::of(call) {
             Some(refresh) => Self::Stale(outcome, refresh),

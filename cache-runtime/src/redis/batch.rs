@@ -1,6 +1,7 @@
 //! Turns many requests into few commands, and the commands' replies back into one for each request.
 
 use redis::{Cmd, Pipeline, ServerError, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::error::classify;
 use super::request::{Reply, Request, Retry, Script, Verb};
@@ -167,13 +168,10 @@ pub(super) fn unpack(
     request.reply = Reply { value, time };
 }
 
-/// A copy of a shared reply. A string that spells a number becomes that, and so copies for free.
+/// A copy of a shared reply. A string becomes its digest first, and so copies for free.
 fn share(value: &mut Value) -> Value {
-    if let Value::BulkString(bytes) = value
-        && let Some(number) = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok())
-        && itoa::Buffer::new().format::<i64>(number).as_bytes() == bytes
-    {
-        *value = Value::Int(number);
+    if let Value::BulkString(bytes) = value {
+        *value = Value::Int(xxh3_64(bytes).cast_signed());
     }
     value.clone()
 }

@@ -87,12 +87,12 @@ struct Gatherer {
     silent_ticks: u32,
 }
 
-type Replies = BoxFuture<'static, RedisResult<Vec<Value>>>;
+type PendingValues = BoxFuture<'static, RedisResult<Vec<Value>>>;
 
 struct Batch {
     jobs: Vec<Job>,
     places: Vec<ReplyAt>,
-    replies: Replies,
+    replies: PendingValues,
     expected_bytes: usize,
     /// With those of the batches that were ahead of it.
     bytes_under_way: usize,
@@ -308,8 +308,8 @@ impl Gatherer {
 }
 
 /// Queues the pipeline for the connection's driver now, rather than when its replies are awaited.
-fn hand_over(pipeline: Pipeline, mut commands: MultiplexedConnection) -> Replies {
-    let mut replies: Replies = Box::pin(unconstrained(async move {
+fn hand_over(pipeline: Pipeline, mut commands: MultiplexedConnection) -> PendingValues {
+    let mut replies: PendingValues = Box::pin(unconstrained(async move {
         commands.send_packed_commands(&pipeline, 0, pipeline.len()).await
     }));
     match replies.as_mut().now_or_never() {

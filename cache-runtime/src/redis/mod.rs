@@ -69,8 +69,12 @@ impl Link {
     }
 
     /// Sends the requests together. They may run in any order, and each may fail by itself.
-    pub(crate) async fn send(&self, requests: Vec<Request>, deadline: Deadline) -> Replies {
-        Replies::new(self.routes.send(requests, deadline).await)
+    pub(crate) fn send(
+        &self,
+        requests: Vec<Request>,
+        deadline: Deadline,
+    ) -> impl Future<Output = Replies> {
+        self.routes.send(requests, deadline)
     }
 
     pub(crate) async fn send_one(&self, request: Request) -> Reply {

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::RwLock;
 use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
 use super::gatherer::{self, Traffic};
 use super::master::Master;
-use super::queue::Job;
+use super::queue::{Answered, Deadline, Job};
+use super::request::Request;
 use crate::keeper;
 
 /// Further callers share the housekeeping thread's connection.
@@ -36,8 +38,13 @@ impl Pool {
         Arc::new(Self { master: Arc::new(master), gatherers: RwLock::default() })
     }
 
-    /// Hands the job to this thread's gatherer.
-    pub(super) fn submit(&self, job: Job) {
+    /// Hands the requests to this thread's gatherer.
+    pub(super) fn submit(
+        &self,
+        requests: Vec<Request>,
+        deadline: Deadline,
+    ) -> oneshot::Receiver<Answered> {
+        let (job, answered) = Job::new(requests, deadline);
         let runtime = Handle::try_current().unwrap_or_else(|_| keeper::handle().clone());
         let unsent = match self.gatherers.read().iter().find(|(it, _)| it.include_me(&runtime)) {
             Some((_, gatherer)) => gatherer.send(job).err().map(|closed| closed.0),
@@ -46,6 +53,7 @@ impl Pool {
         if let Some(job) = unsent.filter(|_| !self.master.gone.is_cancelled()) {
             _ = self.connect(&runtime).send(job);
         }
+        answered
     }
 
     #[cold]

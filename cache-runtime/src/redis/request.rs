@@ -128,6 +128,7 @@ impl Request {
 
     /// Says that the reply may be large, and how large those of its kind have been.
     #[must_use]
+    #[inline]
     pub(crate) fn expecting(self, size: Arc<ReplySize>) -> Self {
         Self { reply_size: Some(size), ..self }
     }
@@ -183,16 +184,16 @@ impl Reply {
     }
 
     /// The XXH3 of a string, as [`Self::bytes`] would give it. The reply to a shared `GET` needs this.
+    #[inline]
     pub(crate) fn digest(self) -> Result<Option<u64>, RedisFault> {
         match self.value {
-            Ok(Value::Int(number)) => {
-                Ok(Some(xxh3_64(itoa::Buffer::new().format(number).as_bytes())))
-            }
+            Ok(Value::Int(digest)) => Ok(Some(digest.cast_unsigned())),
             _ => Ok(self.bytes()?.map(|bytes| xxh3_64(&bytes))),
         }
     }
 
     /// A string. A key of the wrong type counts as absent; the next script replaces it.
+    #[inline]
     pub(crate) fn bytes(self) -> Result<Option<Vec<u8>>, RedisFault> {
         match self.value {
             Ok(Value::BulkString(bytes)) => Ok(Some(bytes)),
@@ -215,6 +216,7 @@ impl Replies {
     }
 
     /// The next one.
+    #[inline]
     pub(crate) fn take(&mut self) -> Reply {
         match &mut self.0 {
             Ok(requests) => {

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
+use tokio::sync::oneshot;
 
 use super::deployment::Deployment;
 use super::error::{LinkError, Remedy};
 use super::pool::Pool;
-use super::queue::{Answered, Deadline, Job};
-use super::request::{Request, Retry};
+use super::queue::{Answered, Deadline};
+use super::request::{Replies, Request, Retry};
 use super::shard::Shard;
 use crate::config::target::{Form, Location};
 use crate::error::RedisFault;
@@ -103,24 +104,33 @@ impl Routes {
         self.pools().pop().filter(|_| worst.remedy == Remedy::Waiting).ok_or(worst)
     }
 
-    pub(super) async fn send(&self, mut requests: Vec<Request>, deadline: Deadline) -> Answered {
+    pub(super) async fn send(&self, mut requests: Vec<Request>, deadline: Deadline) -> Replies {
         let mut is_due: fn(&Request) -> bool = |_| true;
-        if let Some(pool) = self.common_pool(&requests) {
-            requests = exchange(&pool, requests, deadline).await?;
+        if let Some(answered) = self.submit_whole(&mut requests, deadline) {
+            requests = match answered.await.unwrap_or(Err(RedisFault::Down)) {
+                Ok(requests) => requests,
+                failed => return Replies::new(failed),
+            };
             is_due = |request| request.retry.is_some();
         }
         if requests.iter().any(is_due) {
             requests = Box::pin(self.scatter(requests, is_due, deadline)).await;
         }
-        Ok(requests)
+        Replies::new(Ok(requests))
     }
 
-    /// The pool of the master that serves all of these requests, if one does.
-    fn common_pool(&self, requests: &[Request]) -> Option<Arc<Pool>> {
+    /// Takes the requests to the master that serves them all, if one does.
+    fn submit_whole(
+        &self,
+        requests: &mut Vec<Request>,
+        deadline: Deadline,
+    ) -> Option<oneshot::Receiver<Answered>> {
         let table = self.table.read();
         let mut owners = requests.iter().map(|request| table.owner(request.key()));
         let first = owners.next()??;
-        owners.all(|owner| owner.is_some_and(|it| Arc::ptr_eq(it, first))).then(|| first.pool())?
+        let is_common = owners.all(|owner| owner.is_some_and(|it| Arc::ptr_eq(it, first)));
+        is_common
+            .then(|| first.with_pool(|pool| pool.submit(std::mem::take(requests), deadline)))?
     }
 
     /// Sends the requests that are due to their shards, until no reply asks for more.
@@ -202,17 +212,13 @@ impl Part {
             tokio::time::sleep(MIGRATION_PAUSE).await;
         }
         let answered = match self.shard.pool_soon(timeout).await {
-            Some(pool) => exchange(&pool, self.requests, deadline).await,
+            Some(pool) => {
+                pool.submit(self.requests, deadline).await.unwrap_or(Err(RedisFault::Down))
+            }
             None => Err(RedisFault::Down),
         };
         (self.places, answered)
     }
-}
-
-async fn exchange(pool: &Pool, requests: Vec<Request>, deadline: Deadline) -> Answered {
-    let (job, answered) = Job::new(requests, deadline);
-    pool.submit(job);
-    answered.await.unwrap_or(Err(RedisFault::Down))
 }
 
 /// The key's cluster slot. Only the text in its first `{...}` counts, if there is any.

@@ -60,8 +60,12 @@ impl Shard {
 
     /// Its connections, while it answers.
     pub(super) fn pool(&self) -> Option<Arc<Pool>> {
+        self.with_pool(Arc::clone)
+    }
+
+    pub(super) fn with_pool<T>(&self, work: impl FnOnce(&Arc<Pool>) -> T) -> Option<T> {
         match &*self.standing.borrow() {
-            Standing::Up(pool) => Some(pool.clone()),
+            Standing::Up(pool) => Some(work(pool)),
             Standing::Connecting | Standing::Down(_) => None,
         }
     }

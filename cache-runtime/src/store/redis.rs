@@ -129,7 +129,11 @@ impl RedisStore {
             ask(item, &mut requests);
         }
         let mut replies = self.link.send(requests, Deadline::Timeout).await;
-        items.iter().map(|item| answer(item, &mut replies)).collect()
+        let mut answers = Each::with_capacity(items.len());
+        for item in items {
+            answers.push(answer(item, &mut replies));
+        }
+        answers
     }
 
     /// The stamp of each claim's tokens: as its read saw them, or else after making the missing.

@@ -106,7 +106,7 @@ fn lease(Binding { cache, target, .. }: Binding) -> BoxFuture<'static, Result<Le
     Box::pin(async {
         let mut call = Call::refresh(cache, target).ok_or(Warmed::Skipped)?;
         run(&mut call).await;
-        Lease::of(call).map_err(|outcome| match outcome {
+        Lease::of(call).map_err(|mut call| match call.outcome() {
             Some(Outcome::Error(_)) => Warmed::Failed(WarmCause::Load),
             Some(Outcome::Refused(why)) => Warmed::Failed(WarmCause::Refused(why)),
             Some(Outcome::Hit(..) | Outcome::Loaded(_)) | None => Warmed::Skipped,

@@ -176,7 +176,11 @@ async fn overflow_and_replay() {
     a.invalidate_remote("last").await.unwrap_err();
     assert!(a.runtime.health().pending_invalidations <= 500_001);
     redis.restart();
-    a.owes_nothing().await;
+    // In steps, since the limit on a wait is there to catch a hang, and not a slow machine.
+    for left in (0..10).rev().map(|step| step * 50_000) {
+        let has_come_so_far = async || a.runtime.health().pending_invalidations <= left;
+        eventually("the replay goes on", has_come_so_far).await;
+    }
     // It joins late, so that it need not hear the whole replay.
     let b = Member::join(redis.config()).await;
     b.origin.write(1);
