@@ -1,18 +1,28 @@
 //! A shared value with its revision and lifetime, and the bytes that it is in Redis.
 //!
-//! The payload comes first and a fixed trailer last, so that reading does not move
-//! the payload. `docs/operations.md` gives the layout.
+//! The payload comes first and a fixed trailer last, so that reading does not move the payload.
+//! Both formats end alike, since the scripts of either read and change that end.
+//! `docs/operations.md` gives the layout.
 
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::{Clock, Moment, ServerTime};
-use crate::payload::Payload;
+use crate::key::Key;
+use crate::payload::{Packing, Payload};
+use crate::store::{ProcessId, Subject};
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 const NULL: u8 = 1;
 const COPIED: u8 = 2;
+const COMPRESSED: u8 = 4;
+const DEPENDS: u8 = 8;
+/// The flags' high bits are a [`Makeshift`].
+const MAKESHIFT_SHIFT: u32 = 4;
 /// Five words, the flags and the format.
 const FIELDS_LEN: usize = 5 * 8 + 2;
 
@@ -20,7 +30,7 @@ const FIELDS_LEN: usize = 5 * 8 + 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Revision(pub(crate) u64);
 
-/// A digest of the tokens of a value's function and tags, as they were before its load.
+/// A digest of some tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp(pub(crate) u64);
 
@@ -33,13 +43,94 @@ pub(crate) enum Provenance {
     Copy,
 }
 
+/// The first half of the id of the process that made a value. Format 1 has none, which is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Author(u32);
+
+impl From<ProcessId> for Author {
+    fn from(process: ProcessId) -> Self {
+        Self((process.0 >> 32) as u32)
+    }
+}
+
+/// Marks a value that was made from a stale value or a failure. It counts such loads in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Makeshift(NonZero<u8>);
+
+impl Makeshift {
+    /// `expire` marks a value too, since a pinned one would otherwise show no sign of it.
+    pub(crate) const EXPIRED: Self = Self(NonZero::<u8>::MIN);
+    const LONGEST_TTL: Duration = Duration::from_secs(30);
+    /// The count at which the `ttl` has reached its longest.
+    const LAST: Self = Self(NonZero::new(6).unwrap());
+
+    pub(crate) fn after(last: Option<Self>) -> Self {
+        Self(last.map_or(NonZero::<u8>::MIN, |last| last.0.saturating_add(1).min(Self::LAST.0)))
+    }
+
+    /// The longest that the value is fresh.
+    pub(crate) fn ttl(self) -> Duration {
+        Duration::from_secs(1 << (self.0.get() - 1)).min(Self::LONGEST_TTL)
+    }
+}
+
+/// What a value depends on, with the stamp of their tokens. An entry's function is always there too.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Listed {
+    pub(crate) subjects: Vec<Subject>,
+    pub(crate) stamp: Stamp,
+}
+
+/// The stamp, each function's keys, and the tags.
+type WrittenList<Name, Words> = (u64, BTreeMap<Name, Vec<Words>>, Vec<Words>);
+
+impl Listed {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        let mut list: WrittenList<&str, &[u64]> = (self.stamp.0, BTreeMap::new(), Vec::new());
+        for subject in &self.subjects {
+            match subject {
+                Subject::Function(function) => _ = list.1.entry(function).or_default(),
+                Subject::Entry { function, key } => {
+                    list.1.entry(function).or_default().push(key.words());
+                }
+                Subject::Tag(tag) => list.2.push(tag.words()),
+            }
+        }
+        let start = bytes.len();
+        rmp_serde::encode::write(bytes, &list).expect("a vector takes any bytes");
+        let length = u32::try_from(bytes.len() - start).expect("dependencies are bounded");
+        bytes.extend(length.to_be_bytes());
+    }
+
+    /// Takes it off the end of `bytes`.
+    fn split_off(bytes: &mut &[u8]) -> Option<Self> {
+        let (rest, length) = bytes.split_last_chunk()?;
+        let start = rest.len().checked_sub(u32::from_be_bytes(*length) as usize)?;
+        let (stamp, functions, tags): WrittenList<Arc<str>, Vec<u64>> =
+            rmp_serde::from_slice(&rest[start..]).ok()?;
+        *bytes = &rest[..start];
+        let mut subjects: Vec<_> =
+            tags.iter().map(|tag| Subject::Tag(Key::from_words(tag))).collect();
+        for (function, keys) in functions {
+            let entry = |key| Subject::Entry { function: function.clone(), key };
+            subjects.extend(keys.iter().map(|key| entry(Key::from_words(key))));
+            subjects.push(Subject::Function(function));
+        }
+        Some(Self { subjects, stamp: Stamp(stamp) })
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Envelope {
     /// `None` stands for the value `None`.
     pub(crate) payload: Option<Payload>,
+    /// Their tokens are those of one server, so such a value is never copied to the other.
+    pub(crate) dependencies: Option<Arc<Listed>>,
     pub(crate) revision: Revision,
     pub(crate) born: Moment,
     pub(crate) fresh_until: Moment,
+    pub(crate) author: Author,
+    pub(crate) makeshift: Option<Makeshift>,
     pub(crate) provenance: Provenance,
 }
 
@@ -47,7 +138,9 @@ impl Envelope {
     /// How long from `now` a store must keep it, if it is of use for `grace` past its freshness.
     pub(crate) fn keep_for(&self, now: Moment, grace: Duration) -> Duration {
         let grace = if self.payload.is_some() { grace } else { Duration::ZERO };
-        (self.fresh_until + grace).since(now)
+        // The next load counts on from it.
+        let counting = self.makeshift.map_or(Duration::ZERO, Makeshift::ttl);
+        (self.fresh_until + grace.max(counting)).since(now)
     }
 
     /// Appends its bytes, with the revision and the stamp that the store has given it.
@@ -57,29 +150,40 @@ impl Envelope {
         (revision, stamp): (Revision, Stamp),
         time: ServerTime,
     ) {
-        let null = if self.payload.is_none() { NULL } else { 0 };
-        let copied = if self.provenance == Provenance::Copy { COPIED } else { 0 };
         let (payload, shape) =
             self.payload.as_ref().map_or((&[][..], 0), |it| (&it.bytes, it.shape));
         let (born, fresh_until) = (time.to_server(self.born), time.to_server(self.fresh_until));
         let start = bytes.len();
-        bytes.reserve(payload.len() + FIELDS_LEN + 16);
+        bytes.reserve(payload.len() + FIELDS_LEN + 20);
         bytes.extend_from_slice(payload);
+        self.dependencies.as_ref().inspect(|listed| listed.write(bytes));
+        bytes.extend(self.author.0.to_be_bytes());
         for word in [shape, revision.0, stamp.0, born, fresh_until] {
             bytes.extend(word.to_be_bytes());
         }
-        bytes.extend([null | copied, FORMAT]);
+        bytes.extend([self.flags(), FORMAT]);
         bytes.extend(xxh3_64(&bytes[start..]).to_be_bytes());
         // When `expire` cut its freshness short. A script writes this, so it is not summed.
         bytes.extend(0u64.to_be_bytes());
+    }
+
+    fn flags(&self) -> u8 {
+        let payload = match self.payload.as_ref().map(|payload| payload.packing) {
+            None => NULL,
+            Some(Packing::Plain) => 0,
+            Some(Packing::Lz4) => COMPRESSED,
+        };
+        let copied = if self.provenance == Provenance::Copy { COPIED } else { 0 };
+        let depends = if self.dependencies.is_some() { DEPENDS } else { 0 };
+        payload | copied | depends | self.makeshift.map_or(0, |it| it.0.get() << MAKESHIFT_SHIFT)
     }
 
     /// `None` for damage, and for a format that this build does not know.
     pub(crate) fn from_bytes(mut bytes: Vec<u8>, time: ServerTime) -> Option<(Self, Stamp)> {
         let (rest, expired_at) = bytes.split_last_chunk()?;
         let (summed, checksum) = rest.split_last_chunk()?;
-        let (payload, fields) = summed.split_last_chunk::<FIELDS_LEN>()?;
-        let (&[shape, revision, stamp, born, fresh_until], &[flags, FORMAT]) = fields.as_chunks()
+        let (rest, fields) = summed.split_last_chunk::<FIELDS_LEN>()?;
+        let (&[shape, revision, stamp, born, fresh_until], &[flags, format]) = fields.as_chunks()
         else {
             return None;
         };
@@ -89,17 +193,33 @@ impl Envelope {
         if checksum != xxh3_64(summed) || time.is_future(born) {
             return None;
         }
+        let (mut payload, author) = match format {
+            1 => (rest, &[0; 4]),
+            FORMAT => rest.split_last_chunk()?,
+            _ => return None,
+        };
+        let author = Author(u32::from_be_bytes(*author));
+        let dependencies = match flags & DEPENDS {
+            0 => None,
+            _ => Some(Arc::new(Listed::split_off(&mut payload)?)),
+        };
         let mut fresh_until = time.to_local(fresh_until);
+        let mut makeshift = NonZero::new(flags >> MAKESHIFT_SHIFT).map(Makeshift);
         if expired_at != 0 {
+            makeshift.get_or_insert(Makeshift::EXPIRED);
             let expired_at = time.to_local(expired_at).min(time.local);
             fresh_until = fresh_until.min(expired_at - Clock::System.lag());
         }
         bytes.truncate(payload.len());
+        let packing = if flags & COMPRESSED == 0 { Packing::Plain } else { Packing::Lz4 };
         let envelope = Self {
-            payload: (flags & NULL == 0).then_some(Payload { bytes, shape }),
+            payload: (flags & NULL == 0).then_some(Payload { bytes, shape, packing }),
+            dependencies,
             revision: Revision(revision),
             born: time.to_local(born),
             fresh_until,
+            author,
+            makeshift,
             provenance: if flags & COPIED == 0 { Provenance::Load } else { Provenance::Copy },
         };
         Some((envelope, Stamp(stamp)))
@@ -116,10 +236,13 @@ mod tests {
     fn sample(bytes: Option<Vec<u8>>, ttl: Duration) -> (Envelope, ServerTime) {
         let time = ServerTime { millis: 1_800_000_000_000, local: Clock::System.now() };
         let envelope = Envelope {
-            payload: bytes.map(|bytes| Payload { bytes, shape: 3 }),
+            payload: bytes.map(|bytes| Payload { bytes, shape: 3, packing: Packing::Plain }),
+            dependencies: None,
             revision: Revision(4),
             born: time.local,
             fresh_until: time.local + ttl,
+            author: Author(6),
+            makeshift: None,
             provenance: Provenance::Load,
         };
         (envelope, time)
@@ -131,13 +254,42 @@ mod tests {
         bytes
     }
 
-    #[test]
-    fn format_one_is_pinned() {
-        let (envelope, time) = sample(Some(vec![0x2a]), Duration::from_secs(30));
-        let bytes = bytes_of(&envelope, Stamp(5), time);
+    /// `start`, and the trailer of [`sample`] with these flags and this format.
+    fn laid_out(start: &[u8], flags_and_format: [u8; 2]) -> Vec<u8> {
         let words = [3, 4, 5, 1_800_000_000_000, 1_800_000_030_000].map(u64::to_be_bytes);
-        let summed = [&[0x2a], words.as_flattened(), &[0, 1]].concat();
-        assert_eq!(bytes, [&summed[..], &xxh3_64(&summed).to_be_bytes(), &[0; 8]].concat());
+        let summed = [start, words.as_flattened(), &flags_and_format].concat();
+        [&summed[..], &xxh3_64(&summed).to_be_bytes(), &[0; 8]].concat()
+    }
+
+    #[test]
+    fn format_one_opens() {
+        let (envelope, time) = sample(None, Duration::from_secs(30));
+        let (read, stamp) = Envelope::from_bytes(laid_out(&[0x2a], [0, 1]), time).unwrap();
+        assert_eq!((read.revision, stamp, read.author), (Revision(4), Stamp(5), Author(0)));
+        assert_eq!((read.born, read.fresh_until), (envelope.born, envelope.fresh_until));
+        assert_eq!(read.payload.unwrap().bytes, [0x2a]);
+        assert!(Envelope::from_bytes(laid_out(&[0; 9], [0, 3]), time).is_none());
+    }
+
+    #[test]
+    fn format_two_is_pinned() {
+        let (mut envelope, time) = sample(Some(vec![0x2a]), Duration::from_secs(30));
+        assert_eq!(bytes_of(&envelope, Stamp(5), time), laid_out(&[0x2a, 0, 0, 0, 6], [0, 2]));
+
+        let entry = Subject::Entry { function: "f".into(), key: Key::from_words(&[8]) };
+        let subjects =
+            vec![Subject::Tag(Key::from_words(&[9])), entry, Subject::Function("f".into())];
+        envelope.dependencies = Some(Arc::new(Listed { subjects, stamp: Stamp(7) }));
+        envelope.makeshift = Some(Makeshift::after(Some(Makeshift::after(None))));
+        envelope.payload.as_mut().unwrap().packing = Packing::Lz4;
+        let start = b"\x2a\x93\x07\x81\xa1f\x91\x91\x08\x91\x91\x09\0\0\0\x0b\0\0\0\x06";
+        assert_eq!(bytes_of(&envelope, Stamp(5), time), laid_out(start, [0x2c, 2]));
+        let (read, _) = Envelope::from_bytes(laid_out(start, [0x2c, 2]), time).unwrap();
+        assert_eq!(
+            (read.dependencies, read.makeshift),
+            (envelope.dependencies, envelope.makeshift)
+        );
+        assert_eq!(read.payload.map(|it| (it.bytes, it.packing)), Some((vec![0x2a], Packing::Lz4)));
     }
 
     #[test]
@@ -173,6 +325,13 @@ mod tests {
                 prop_assert_eq!(read.payload.unwrap().bytes, bytes);
                 prop_assert!(read.fresh_until < envelope.fresh_until);
             }
+        }
+
+        #[test]
+        fn a_damaged_list_with_a_good_checksum_is_a_miss(list in prop::collection::vec(0..0x90_u8, 0..40), length in 0..50_u32) {
+            let (_, time) = sample(None, Duration::ZERO);
+            let start = [&list[..], &length.to_be_bytes(), &[0; 4]].concat();
+            prop_assert!(Envelope::from_bytes(laid_out(&start, [DEPENDS, 2]), time).is_none());
         }
 
         #[test]

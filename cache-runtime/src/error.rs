@@ -52,6 +52,16 @@ pub enum Error {
         /// How many were passed.
         given: usize,
     },
+    /// A part of a key is something that the function's key never has in that place.
+    #[error("part {position} of the key of `{function}` must be {expected}")]
+    KeyPart {
+        /// The function's name.
+        function: String,
+        /// The part's place, counted from 1.
+        position: usize,
+        /// What the function's key has there.
+        expected: String,
+    },
     /// A function's Bloom filter cannot be built or used.
     #[error("cannot use the filter of `{function}`: {problem}")]
     Filter {

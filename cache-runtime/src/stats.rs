@@ -92,7 +92,8 @@ counters! {
     filtered,
     /// Stored values that did not decode exactly.
     decode_misses,
-    /// Values that stayed in the process: too large, not serializable, or changed by serde.
+    /// Values that stayed in the process: too large or deep, not serializable, changed by serde, or
+    /// with too many dependencies.
     unshared,
     /// Calls that were not cached because a key or tag could not be serialized.
     unkeyed,

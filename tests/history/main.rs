@@ -17,7 +17,7 @@ mod workload;
 use std::time::Duration;
 use std::{env, thread};
 
-use cache_tests::Parent;
+use cache_tests::{Parent, Proxy, Traffic};
 
 use crate::conductor::{Conductor, Pace};
 use crate::deployment::{Form, WORKERS};
@@ -127,11 +127,27 @@ fn every_answer_keeps_the_guarantees() {
     }
 
     assert!(reports.iter().all(|report| report.violations.is_empty()), "see the reports");
-    assert!(reports.iter().all(|report| report.calls > 0 && report.changes > 0));
+    assert!(reports.iter().all(|report| report.nested > 0 && report.changes > 0));
     let calls: u64 = reports.iter().map(|report| report.calls).sum();
     let faults: usize = reports.iter().flat_map(|report| report.faults.values()).sum();
     println!("{calls} calls through {faults} faults: no violation");
     assert!(!is_long || (calls >= LONG_RUN_CALLS && faults >= LONG_RUN_FAULTS));
+}
+
+/// Whether the checker finds a violation of this kind once every proxy has been tampered with.
+fn is_caught(kind: Kind, tamper: fn(&Proxy)) -> bool {
+    let run = async |seed| {
+        let mut conductor = Conductor::new(Form::Single, seed, GENTLE).await;
+        (0..WORKERS).flat_map(|seat| conductor.deployment.proxies(seat)).for_each(tamper);
+        conductor.begin().await;
+        conductor.end().await
+    };
+    // A few runs are enough, unless the machine is too busy for the workers to race.
+    (0..20).any(|attempt| {
+        let report = one_thread().block_on(run(seed() + attempt));
+        println!("{report}");
+        report.violations.contains_key(&kind)
+    })
 }
 
 /// The proxies rewrite the script that stores a value, so that it no longer compares the fence.
@@ -140,19 +156,20 @@ fn without_the_fence_it_reports_a_violation() {
     if let Some(parent) = Parent::connect() {
         return one_thread().block_on(worker::serve(parent));
     }
-    let run = async |seed| {
-        let mut conductor = Conductor::new(Form::Single, seed, GENTLE).await;
-        for proxy in (0..WORKERS).flat_map(|seat| conductor.deployment.proxies(seat)) {
-            proxy.rewrite("if current ~= fence then", "if false            then");
-        }
-        conductor.begin().await;
-        conductor.end().await
+    let tamper = |it: &Proxy| it.rewrite("if current ~= fence then", "if false            then");
+    assert!(is_caught(Kind::Invalidated, tamper), "stale fills went unnoticed");
+}
+
+/// The script that mints tokens reports no marker, so a value is stored before the messages that
+/// outdate its inputs have come.
+#[test]
+fn without_the_check_of_dependencies_it_reports_a_violation() {
+    if let Some(parent) = Parent::connect() {
+        return one_thread().block_on(worker::serve(parent));
+    }
+    let tamper = |proxy: &Proxy| {
+        proxy.rewrite("return {token, 1}", "return {token, 0}");
+        proxy.delay_replies(Traffic::Subscriptions, Duration::from_millis(200));
     };
-    // One run is enough, unless the machine is too busy for the workers to race.
-    let is_caught = (0..20).any(|attempt| {
-        let report = one_thread().block_on(run(seed() + attempt));
-        println!("{report}");
-        report.violations.contains_key(&Kind::Invalidated)
-    });
-    assert!(is_caught, "stale fills went unnoticed");
+    assert!(is_caught(Kind::InvalidatedInput, tamper), "old inputs went unnoticed");
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Fact, Finds, Load, Process, Recorder, Span, Time};
-use crate::subjects::Item;
+use crate::record::{Call, Fact, Finds, Load, Process, Recorder, Span, Time};
+use crate::subjects::{Item, TAGS};
 
 pub type Answer = Result<Option<Row>, Broken>;
 
@@ -26,6 +26,13 @@ pub struct Row {
     pub item: Item,
     pub revision: Revision,
     pub load: LoadId,
+}
+
+impl Row {
+    /// For `tags_from`. It is not the same in each load.
+    pub fn tag(self) -> u8 {
+        (self.item.key + u8::from(self.load.1 % 2 == 1)) % TAGS
+    }
 }
 
 /// The error of a load that was meant to fail.
@@ -87,16 +94,29 @@ impl Origin {
             (finds, random.u64(..longest))
         };
         let load = self.begin(item, self.revision(), finds, false);
-        if millis > 0 {
-            let unfinished = Unfinished(self, load.id);
-            tokio::time::sleep(Duration::from_millis(millis)).await;
-            std::mem::forget(unfinished);
+        let unfinished = Unfinished(self, load);
+        if let Some(input) = item.input() {
+            self.call_for(load.id, input).await;
         }
+        if millis > 0 {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+        std::mem::forget(unfinished);
         // The cache dates the value in this same poll, however long the thread is kept off the
         // processor. On a one-thread runtime a new task runs only after that.
         let origin = self.clone();
         tokio::spawn(async move { origin.end(&load) });
         load.answer()
+    }
+
+    /// The load goes on whatever the answer, as one does that hides an error.
+    async fn call_for(self: &Arc<Self>, load: LoadId, item: Item) {
+        let (began, revision) = (Time::now(), self.revision());
+        let answer = item.entry(self).call().await;
+        let (process, span) = (self.process, Span::until_now(began));
+        let call = Call { process, item, span, revision, answer, called_fresh: false };
+        self.recorder.call(&call);
+        self.recorder.fact(&Fact::Used(load, call));
     }
 
     pub fn begin(&self, item: Item, revision: Revision, finds: Finds, is_set: bool) -> Load {
@@ -112,10 +132,14 @@ impl Origin {
     }
 }
 
-struct Unfinished<'a>(&'a Origin, LoadId);
+struct Unfinished<'a>(&'a Origin, Load);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        self.0.recorder.fact(&Fact::LoadDropped(self.1, Time::now()));
+        let Self(Origin { recorder, .. }, load) = self;
+        recorder.fact(&Fact::LoadDropped(load.id, Time::now()));
+        if let Some(input) = load.item.input() {
+            recorder.fact(&Fact::Abandoned(input, Span::until_now(load.span.began)));
+        }
     }
 }

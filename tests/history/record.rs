@@ -142,6 +142,8 @@ pub enum Fact {
     LoadEnded(LoadId, Time),
     /// Its body was dropped before it returned.
     LoadDropped(LoadId, Time),
+    /// The load made this call, and so its value depends on the answer.
+    Used(LoadId, Call),
     Changed(Change),
     /// A caller left before its answer, perhaps with the lease.
     Abandoned(Item, Span),

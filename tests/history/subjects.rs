@@ -1,4 +1,5 @@
-//! The cached functions under test: every strategy on every tier, with long and short lifetimes.
+//! The cached functions under test: every strategy on every tier, with long and short lifetimes,
+//! and some that are made from others or take their tags from their values.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,8 +37,30 @@ impl Item {
         &SUBJECTS[usize::from(self.function)]
     }
 
-    pub fn tag(self) -> Option<u8> {
-        self.subject().is_tagged.then_some(self.key % TAGS)
+    /// Whether any of its values can carry the tag.
+    pub fn may_carry(self, tag: u8) -> bool {
+        match self.subject().tags {
+            Tags::None => false,
+            Tags::OfKey => tag == self.key % TAGS,
+            Tags::OfValue => [self.key, self.key + 1].map(|it| it % TAGS).contains(&tag),
+        }
+    }
+
+    /// The item that its loads call.
+    pub fn input(self) -> Option<Self> {
+        let name = self.subject().input?;
+        let function = (0..Self::functions()).find(|&it| SUBJECTS[usize::from(it)].name == name)?;
+        Some(Self { function, ..self })
+    }
+
+    /// Itself, or one of the items that are made from it, at any depth.
+    pub fn or_dependant(self, random: &mut fastrand::Rng) -> Self {
+        let calls_it = |it: &u8| SUBJECTS[usize::from(*it)].input == Some(self.subject().name);
+        let callers: Vec<_> = (0..Self::functions()).filter(calls_it).collect();
+        match random.choice(callers).filter(|_| random.bool()) {
+            Some(function) => Self { function, ..self }.or_dependant(random),
+            None => self,
+        }
     }
 
     pub fn entry(self, origin: &Arc<Origin>) -> Handle {
@@ -57,6 +80,14 @@ pub enum Tier {
     Both,
     Redis,
     Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tags {
+    None,
+    OfKey,
+    /// Through `tags_from`.
+    OfValue,
 }
 
 pub struct Lifetime {
@@ -85,7 +116,9 @@ pub struct Subject {
     pub strategy: Strategy,
     pub tier: Tier,
     pub lifetime: Lifetime,
-    is_tagged: bool,
+    pub tags: Tags,
+    /// The name of the function that its body calls.
+    input: Option<&'static str>,
     call: fn(Handle) -> BoxFuture<'static, Answer>,
     refresh: fn(Handle) -> BoxFuture<'static, Answer>,
     peek: fn(Handle) -> BoxFuture<'static, Found>,
@@ -128,13 +161,14 @@ impl Handle {
 
 macro_rules! subjects {
     ($($name:ident: $strategy:ident $strategy_name:tt, $tier:ident $tier_name:tt,
-        $lifetime:expr $(, $tags:ident)?;)*) => {
+        $lifetime:expr $(, tags($tags:ident))? $(, tags_from($tags_from:ident))? $(, calls($input:ident))?;)*) => {
         $(mod $name {
             use super::{Answer, Arc, Item, Origin, cached};
 
             // The key leaves the function out, so that equal keys of different functions meet.
             #[cached(strategy = $strategy_name, tier = $tier_name, jitter = 0.0, key(item.key),
-                $($tags(item.key % super::TAGS),)? entry = entry)]
+                $(tags(item.$tags % super::TAGS),)? $(tags_from = |row| row.map(|it| it.$tags_from()),)?
+                entry = entry)]
             pub async fn read(origin: Arc<Origin>, item: Item) -> Answer {
                 origin.load(item).await
             }
@@ -145,7 +179,12 @@ macro_rules! subjects {
             strategy: Strategy::$strategy,
             tier: Tier::$tier,
             lifetime: $lifetime,
-            is_tagged: !stringify!($($tags)?).is_empty(),
+            tags: match (stringify!($($tags)?).is_empty(), stringify!($($tags_from)?).is_empty()) {
+                (false, _) => Tags::OfKey,
+                (_, false) => Tags::OfValue,
+                _ => Tags::None,
+            },
+            input: [$(concat!(stringify!($input), "::read"))?].first().copied(),
             call: |it| Box::pin($name::read(it.origin, it.item)),
             refresh: |it| Box::pin($name::entry(it.origin, it.item).refresh()),
             peek: |it| $name::entry(it.origin, it.item).peek(),
@@ -157,25 +196,37 @@ macro_rules! subjects {
 }
 
 subjects! {
-    mutex_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0), tags;
+    mutex_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0), tags(key);
     mutex_redis: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0);
-    mutex_local: Mutex "mutex", Local "local", lifetime(HOUR, 0, 300), tags;
+    mutex_local: Mutex "mutex", Local "local", lifetime(HOUR, 0, 300), tags(key);
     logical_both: LogicalExpire "logical_expire", Both "both", lifetime(HOUR, 300, 300);
-    logical_redis: LogicalExpire "logical_expire", Redis "redis", lifetime(HOUR, 300, 600), tags;
+    logical_redis: LogicalExpire "logical_expire", Redis "redis", lifetime(HOUR, 300, 600), tags(key);
     logical_local: LogicalExpire "logical_expire", Local "local", lifetime(HOUR, 300, 300);
-    never_both: NeverExpire "never_expire", Both "both", lifetime(HOUR, 0, 0), tags;
+    never_both: NeverExpire "never_expire", Both "both", lifetime(HOUR, 0, 0), tags(key);
     never_redis: NeverExpire "never_expire", Redis "redis", lifetime(HOUR, 0, 0);
-    never_local: NeverExpire "never_expire", Local "local", lifetime(HOUR, 0, 0), tags;
+    never_local: NeverExpire "never_expire", Local "local", lifetime(HOUR, 0, 0), tags(key);
     brief_mutex_both: Mutex "mutex", Both "both", lifetime(200, 0, 400);
-    brief_mutex_redis: Mutex "mutex", Redis "redis", lifetime(500, 300, 600), tags;
+    brief_mutex_redis: Mutex "mutex", Redis "redis", lifetime(500, 300, 600), tags(key);
     brief_mutex_local: Mutex "mutex", Local "local", lifetime(200, 0, 0);
-    brief_logical_both: LogicalExpire "logical_expire", Both "both", lifetime(500, 300, 900), tags;
+    brief_logical_both: LogicalExpire "logical_expire", Both "both", lifetime(500, 300, 900), tags(key);
     brief_logical_redis: LogicalExpire "logical_expire", Redis "redis", lifetime(500, 600, 100);
-    brief_logical_local: LogicalExpire "logical_expire", Local "local", lifetime(500, 300, 300), tags;
+    brief_logical_local: LogicalExpire "logical_expire", Local "local", lifetime(500, 300, 300), tags(key);
     brief_never_both: NeverExpire "never_expire", Both "both", lifetime(900, 0, 0);
-    brief_never_redis: NeverExpire "never_expire", Redis "redis", lifetime(900, 0, 0), tags;
+    brief_never_redis: NeverExpire "never_expire", Redis "redis", lifetime(900, 0, 0), tags(key);
     brief_never_local: NeverExpire "never_expire", Local "local", lifetime(900, 0, 0);
     cramped_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0);
+    late_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0), tags_from(tag);
+    late_redis: LogicalExpire "logical_expire", Redis "redis", lifetime(HOUR, 300, 300), tags_from(tag);
+    late_local: Mutex "mutex", Local "local", lifetime(HOUR, 0, 0), tags_from(tag);
+    nested_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 300), calls(mutex_both);
+    nested_redis: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0), calls(mutex_redis);
+    nested_local: LogicalExpire "logical_expire", Local "local", lifetime(HOUR, 300, 300), calls(brief_logical_both);
+    nested_late: NeverExpire "never_expire", Redis "redis", lifetime(HOUR, 0, 0), calls(late_local);
+    nested_pinned: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0), tags_from(tag), calls(never_both);
+    deep_both: LogicalExpire "logical_expire", Both "both", lifetime(HOUR, 300, 300), tags(key), calls(nested_local);
+    deep_redis: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0), calls(nested_redis);
+    deep_never: NeverExpire "never_expire", Both "both", lifetime(HOUR, 0, 0), calls(nested_both);
+    deep_local: Mutex "mutex", Local "local", lifetime(HOUR, 0, 0), calls(nested_late);
 }
 
 /// Adds each function's lifetime.

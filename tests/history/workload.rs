@@ -75,11 +75,12 @@ impl Rhythm {
     }
 
     fn item_to_read(self, random: &mut Rng) -> Item {
-        match random.u8(..4) {
+        let item = match random.u8(..4) {
             0 => Item::random(random),
             1 => self.beat(random.u64(..RECENT_BEATS)).0[random.usize(..ITEMS_PER_BEAT)],
             _ => self.beat(0).0[random.usize(..ITEMS_PER_BEAT)],
-        }
+        };
+        item.or_dependant(random)
     }
 
     pub fn write(self, random: &mut Rng) -> Operation {
@@ -125,6 +126,7 @@ impl Operation {
             _ => {
                 // Straight after a write is when its own process must not get the old value.
                 if let Some(item) = self.write(Step { revision: origin.write(), ..step }).await {
+                    let item = item.or_dependant(&mut Rng::with_seed(step.revision.0));
                     Box::pin(Self::Call(item).run(origin)).await;
                 }
             }

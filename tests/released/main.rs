@@ -1,7 +1,8 @@
 //! The released commit and the current code on one Redis, as in a rolling deploy.
 //!
 //! Each test runs twice, with the roles swapped. The two processes have origins of their own, so a
-//! value shows which of them loaded it.
+//! value shows which of them loaded it. The current code opens released values; the released one
+//! takes format 2 for a miss, and loads.
 
 mod peer;
 mod program;
@@ -28,13 +29,24 @@ const BYSTANDER: u64 = 1;
 struct Peer {
     child: Child,
     proxy: Proxy,
+    release: Release,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Release {
+    First,
+    Current,
 }
 
 impl Peer {
-    async fn start(mut child: Child, redis: &Redis) -> Self {
+    async fn start(release: Release, mut child: Child, redis: &Redis) -> Self {
         let proxy = Proxy::start(redis);
         child.ask::<()>(&proxy.url()).await;
-        Self { child, proxy }
+        Self { child, proxy, release }
+    }
+
+    fn opens_values_of(&self, writer: &Self) -> bool {
+        self.release >= writer.release
     }
 
     async fn order(&mut self, order: Order) -> Value {
@@ -107,13 +119,13 @@ async fn run(test: impl AsyncFnOnce(Fleet), cast: fn(Peer, Peer) -> (Peer, Peer)
     }
     let mut program = Command::new(program::path());
     let redis = Redis::start();
-    let released = Peer::start(Child::run(&mut program), &redis).await;
-    let (one, other) = cast(released, Peer::start(Child::spawn(), &redis).await);
+    let released = Peer::start(Release::First, Child::run(&mut program), &redis).await;
+    let (one, other) = cast(released, Peer::start(Release::Current, Child::spawn(), &redis).await);
     test(Fleet { one, other, redis }).await;
 }
 
 both_ways! {
-    values_open_without_a_load,
+    values_are_shared_once_the_first_release_has_stored_them,
     a_filter_is_used_and_extended,
     invalidations_reach_values_and_copies,
     a_message_voids_a_load_in_flight,
@@ -121,7 +133,9 @@ both_ways! {
     a_lease_is_waited_for,
 }
 
-async fn values_open_without_a_load(Fleet { mut one, mut other, redis: _redis }: Fleet) {
+async fn values_are_shared_once_the_first_release_has_stored_them(
+    Fleet { mut one, mut other, redis: _redis }: Fleet,
+) {
     use Function::{Logical, Optional, Pinned, Plain, Record, Remote, Secret, Tagged, Versioned};
     let functions = [Plain, Record, Optional, Tagged, Secret, Versioned, Logical, Pinned, Remote];
     let cases = functions.map(|it| (it, Some(1))).into_iter().chain([(Optional, None)]);
@@ -133,8 +147,16 @@ async fn values_open_without_a_load(Fleet { mut one, mut other, redis: _redis }:
             id += 1;
             one.act(function, id, store).await;
             let case = format!("{function:?} of {row:?}, stored by {store:?}");
-            assert_eq!(other.call(function, id).await, function.value(row), "{case}");
-            assert_eq!(other.loads().await, 0, "{case}");
+            if other.opens_values_of(&one) {
+                assert_eq!(other.call(function, id).await, function.value(row), "{case}");
+                assert_eq!(other.loads().await, 0, "{case}");
+            } else {
+                assert_eq!(other.call(function, id).await, function.value(Some(2)), "{case}");
+                // It has no copy, so this shows that the two do not go on replacing each other's.
+                if function == Remote {
+                    assert_eq!(one.call(function, id).await, function.value(Some(2)), "{case}");
+                }
+            }
         }
     }
 }
@@ -187,6 +209,7 @@ async fn invalidations_reach_values_and_copies(Fleet { mut one, mut other, redis
                 other.hear(&mut one).await;
             }
             let is_stored = matches!(action, Action::Set | Action::Refresh) && function != Local;
+            let is_stored = is_stored && other.opens_values_of(&one);
             let new = function.value(Some(if is_stored { 2 } else { 3 }));
             if action == Action::Expire && matches!(function, Logical | Pinned) {
                 if function == Logical {
@@ -258,12 +281,35 @@ async fn a_lease_is_waited_for(Fleet { mut one, mut other, redis }: Fleet) {
     for function in [Record, Tagged, Secret, Logical, Pinned, Remote] {
         one.start_load(function, 0).await;
         assert!(!is_waiting());
+        let before = other.loads().await;
         other.order(Order::Start(function, 0)).await;
-        eventually("the other waits or loads", async || is_waiting() || other.loads().await > 0)
-            .await;
-        for peer in [&mut one, &mut other] {
-            assert_eq!(peer.order(Order::Finish).await, function.value(Some(1)), "{function:?}");
-        }
+        let has_moved = async || is_waiting() || other.loads().await > before;
+        eventually("the other waits or loads", has_moved).await;
+        assert!(is_waiting(), "{function:?}");
+        assert_eq!(one.order(Order::Finish).await, function.value(Some(1)), "{function:?}");
+        let row = if other.opens_values_of(&one) { 1 } else { 2 };
+        assert_eq!(other.order(Order::Finish).await, function.value(Some(row)), "{function:?}");
     }
-    assert_eq!((one.loads().await, other.loads().await), (6, 0));
+    let loads = if other.opens_values_of(&one) { 0 } else { 6 };
+    assert_eq!((one.loads().await, other.loads().await), (6, loads));
+}
+
+/// What the current code has made from an entry goes when the first release invalidates that.
+#[tokio::test]
+async fn a_released_invalidation_reaches_current_dependants() {
+    let test = async |Fleet { mut one, mut other, redis: _redis }| {
+        use Function::{Nested, Tagged};
+        one.write(2).await;
+        for (id, action) in (0..).zip(INVALIDATIONS) {
+            other.write(1).await;
+            other.call(Nested, id).await;
+            other.write(2).await;
+            assert_eq!(other.call(Nested, id).await, Nested.value(Some(1)), "{action:?}");
+            one.act(Tagged, id, action).await;
+            assert!(!other.is_fresh(Nested, id).await, "{action:?}");
+            other.hear(&mut one).await;
+            assert_eq!(other.call(Nested, id).await, Nested.value(Some(2)), "{action:?}");
+        }
+    };
+    run(test, |released, current| (released, current)).await;
 }

@@ -109,12 +109,21 @@ impl FromRow for Product {
     }
 }
 
+macro_rules! body {
+    () => {
+        load()
+    };
+    ($call:expr) => {
+        $call
+    };
+}
+
 macro_rules! functions {
-    ($id:ident; $($variant:ident: $name:ident, $entry:ident -> $value:ty, ($($option:tt)*);)*) => {
+    ($id:ident; $($variant:ident: $name:ident, $entry:ident -> $value:ty, ($($option:tt)*) $(calls $inner:ident)?;)*) => {
         $(#[cached(entry = $entry, $($option)*)]
         async fn $name(shop: &str, $id: u64) -> $value {
             _ = (shop, $id);
-            load().await
+            body!($($inner(shop, $id))?).await
         })*
 
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,6 +185,7 @@ functions! {
     Pinned: pinned, pinned_entry -> u64, (strategy = "never_expire", tags(tag(id)));
     Remote: remote, remote_entry -> u64, (tier = "redis", tags(tag(id)));
     Local: local, local_entry -> u64, (tier = "local", tags(tag(id)));
+    Nested: nested, nested_entry -> u64, (tier = "redis") calls tagged;
     Beacon: beacon, beacon_entry -> Row, (tier = "local");
 }
 

@@ -15,6 +15,7 @@ pages! {
     hot_keys => "hot-keys",
     invalidation => "invalidation",
     moving_from_cached => "moving-from-cached",
+    nested => "nested",
     observability => "observability",
     options => "options",
     redis => "redis",

@@ -50,6 +50,7 @@ struct Shared {
 struct Rules {
     upstream: u16,
     delay: Duration,
+    late_replies: Option<(Traffic, Duration)>,
     bytes_per_second: Option<u32>,
     trickle: Option<(Traffic, Duration)>,
     held: Option<Traffic>,
@@ -121,6 +122,11 @@ impl Proxy {
     /// Delays all bytes by this much in each direction.
     pub fn delay(&self, delay: Duration) {
         self.shared.rules.send_modify(|rules| rules.delay = delay);
+    }
+
+    /// Delays only what the server sends on these connections.
+    pub fn delay_replies(&self, traffic: Traffic, delay: Duration) {
+        self.shared.rules.send_modify(|rules| rules.late_replies = Some((traffic, delay)));
     }
 
     /// Puts all connections on one link with this rate in each direction, which they share fairly.
@@ -276,7 +282,12 @@ impl Pipe<'_> {
                 if let (Direction::Requests, Some((text, with))) = (pipe.direction, rules.rewrite) {
                     overwrite(&mut buffer[..count], text.as_bytes(), with.as_bytes());
                 }
-                let _ = queue.send((Instant::now() + rules.delay, buffer[..count].to_vec())).await;
+                let is_late = |&(traffic, _): &(Traffic, _)| {
+                    pipe.direction == Direction::Replies
+                        && pipe.connection.borrow().is(Some(traffic))
+                };
+                let delay = rules.late_replies.filter(is_late).map_or(rules.delay, |(_, it)| it);
+                let _ = queue.send((Instant::now() + delay, buffer[..count].to_vec())).await;
             }
         };
         let write = async move {

@@ -7,6 +7,7 @@ pub mod flood;
 pub mod footprint;
 mod local;
 mod mix;
+mod nested;
 mod outage;
 mod paths;
 pub mod spread;
@@ -31,6 +32,7 @@ pub const ALL: &[(&str, fn())] = &[
     ("redis-cluster", paths::cluster),
     ("mix", mix::run),
     ("invalidation", spread::run),
+    ("nested", nested::run),
     ("bulk-drop", bulk::dropping),
     ("bulk-warm", bulk::warming),
     ("bulk-filter", bulk::filter),

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use proc_macro2::{Literal, TokenStream};
-use quote::format_ident;
+use quote::{ToTokens, format_ident};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident};
 
 use super::runtime;
 use crate::check::Model;
-use crate::parse::{Bloom, Options, Period, Tier};
+use crate::parse::{Argument, Bloom, Options, Period, Tier};
 
 /// The fields of the runtime's `Traits`. Clippy objects to a `..` that has none left to fill.
-const TRAITS: usize = 7;
+const TRAITS: usize = 9;
 
 pub(super) fn describe(model: &Model) -> TokenStream {
     let runtime = runtime(model);
@@ -34,7 +34,7 @@ pub(super) fn describe(model: &Model) -> TokenStream {
 fn spec(model: &Model) -> TokenStream {
     let options = &model.options;
     let strategy = format_ident!("{}", format!("{:?}", options.strategy));
-    let key_parts = Literal::usize_unsuffixed(model.key.len());
+    let key_parts = model.key.iter().map(|part| declared_type(model, part));
     let given = [
         options.entry.as_ref().map(|entry| {
             let names = [&entry.name, &model.function.sig.ident];
@@ -47,6 +47,7 @@ fn spec(model: &Model) -> TokenStream {
             let tier = format_ident!("{}", format!("{:?}", options.tier));
             code!(tier: __cache::Tier::#tier)
         }),
+        options.propagate.map(|propagate| code!(propagate: #propagate)),
         options.secret.then(|| code!(exposure: __cache::Exposure::Secret)),
         options.origin.as_ref().map(|origin| code!(origin: #origin)),
         options.bloom.as_ref().map(|Bloom { items, error }| {
@@ -64,11 +65,19 @@ fn spec(model: &Model) -> TokenStream {
             marker: ::core::any::type_name::<__Marker>,
             location: (::core::file!(), ::core::line!(), ::core::column!()),
             strategy: __cache::Strategy::#strategy,
-            key_parts: #key_parts,
+            key_parts: &[#(#key_parts),*],
             #(#given,)*
             #rest
         }
     }
+}
+
+/// As text, since a static cannot name the generic parameters that a type may have.
+fn declared_type(model: &Model, part: &Expr) -> String {
+    let is_part =
+        |argument: &&Argument| matches!(part, Expr::Path(it) if it.path.is_ident(&argument.name));
+    let ty = model.function.arguments.iter().find(is_part).map(|argument| &argument.ty);
+    ty.map_or_else(|| "_".to_owned(), |ty| ty.to_token_stream().to_string().replace("& ", "&"))
 }
 
 fn timing(options: &Options) -> Option<TokenStream> {
@@ -104,7 +113,7 @@ fn site(model: &Model) -> TokenStream {
     let mut traits = Vec::new();
     if options.tier != Tier::Local {
         traits.push(code!(at at => codec: probe.codec()));
-        traits.extend((!options.unverified).then(|| code!(same: probe.same())));
+        traits.extend((!options.unverified).then(|| code!(at at => checks: probe.checks())));
     }
     if options.given("clone_error").is_none() {
         traits.push(code!(share_error: probe.share_error()));
@@ -137,6 +146,8 @@ fn callback(option: &Ident, function: &Expr) -> TokenStream {
         code!(at option.span() => share_error: probe.share_error_by(#function))
     } else if option == "ttl_from" {
         code!(at option.span() => ttl_from: __cache::Some(|value| __cache::ttl_of(value, #function)))
+    } else if option == "tags_from" {
+        code!(at option.span() => tags_from: __cache::Some(|value| __cache::tags_of(value, #function)))
     } else if option == "weigh" {
         code!(at option.span() => weigh: __cache::Some(|value| __cache::weight_of(value, #function)))
     } else {

@@ -9,7 +9,7 @@ use syn::{
 
 use super::{flow, item, key, runtime};
 use crate::check::Model;
-use crate::parse::EntryName;
+use crate::parse::{EntryName, Strategy};
 
 pub(super) fn with_entry(
     model: &Model,
@@ -84,6 +84,8 @@ fn entry_function(model: &Model, name: &Ident, preamble: &TokenStream) -> TokenS
     let names: Vec<_> = function.arguments.iter().map(|argument| &argument.name).collect();
     let arguments = code!((#(#names,)*));
     let (look_up, flow) = (key::look_up_for_entry(model), flow::flow(model));
+    let pinnable = (model.options.strategy == Strategy::NeverExpire)
+        .then(|| code!(.pinnable(|probe| probe.cloner())));
     let body = code! {
         #preamble
         site.entry(
@@ -91,6 +93,7 @@ fn entry_function(model: &Model, name: &Ident, preamble: &TokenStream) -> TokenS
             move |#[allow(unused_variables)] #arguments, purpose| { #look_up },
             move |#arguments, call| async move { #flow },
         )
+        #pinnable
     };
     item(&attrs, &function.vis, &sig, &body)
 }

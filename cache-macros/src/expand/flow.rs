@@ -79,7 +79,7 @@ fn in_background(model: &Model) -> TokenStream {
             #loader.keyed(|(#(#names,)*), exposure| {
                 #(#lent)*
                 #bindings
-                __cache::Key::new(#key, exposure)
+                __cache::Identity::new(#key, exposure)
             })
         };
     }

@@ -38,7 +38,10 @@ pub(super) fn look_up_for_entry(model: &Model) -> TokenStream {
 
 /// A reference to the tuple of the key's parts.
 pub(super) fn key(model: &Model, scope: &mut Scope) -> TokenStream {
-    let parts = model.key.iter().map(|part| checked(part, scope));
+    let parts = model.key.iter().map(|part| {
+        let borrowed = borrow(&scope.adapt(part));
+        code!(at part.span() => __cache::key_part(#borrowed).identify())
+    });
     code!(&(#(#parts,)*))
 }
 
@@ -47,7 +50,10 @@ fn tags(model: &Model, scope: &mut Scope) -> TokenStream {
     if model.options.tags.is_empty() {
         return code!(__cache::no_tags);
     }
-    let tags = model.options.tags.iter().map(|tag| checked(tag, scope));
+    let tags = model.options.tags.iter().map(|tag| {
+        let borrowed = borrow(&scope.adapt(tag));
+        code!(at tag.span() => __cache::part(#borrowed))
+    });
     code!(|| [#(__cache::Key::tag(#tags)),*])
 }
 
@@ -56,11 +62,6 @@ fn invalid(model: &Model, scope: &mut Scope) -> Option<(TokenStream, TokenStream
     let condition = scope.adapt(model.options.valid_if.as_ref()?);
     let (option, output) = (model.options.given("valid_if")?, &model.function.output);
     Some((code!(!(#condition)), code!(at option.span() => __cache::absent::<#output>())))
-}
-
-fn checked(part: &Expr, scope: &mut Scope) -> TokenStream {
-    let borrowed = borrow(&scope.adapt(part));
-    code!(at part.span() => __cache::part(#borrowed))
 }
 
 /// A tuple is borrowed element by element, since building it would move them.

@@ -9,7 +9,7 @@ use super::remedy;
 use super::values::{self, Bloom, EntryName, Fallback, Period, Strategy, Tier};
 
 /// Each option, as an error shows it to someone who wrote it in another form.
-const USAGE: [(&str, &str); 27] = [
+const USAGE: [(&str, &str); 30] = [
     ("strategy", r#"strategy = "logical_expire""#),
     ("ttl", "ttl = 30"),
     ("max_stale", r#"max_stale = "5m""#),
@@ -24,6 +24,8 @@ const USAGE: [(&str, &str); 27] = [
     ("name", r#"name = "product""#),
     ("version", "version = 2"),
     ("tags", r#"tags("catalog", ("shop", shop_id))"#),
+    ("tags_from", r#"tags_from = |page| page.iter().map(|it| ("product", it.id))"#),
+    ("propagate", "propagate = false"),
     ("tier", r#"tier = "local""#),
     ("weigh", "weigh = |value| value.len()"),
     ("verify", "verify = false"),
@@ -31,6 +33,7 @@ const USAGE: [(&str, &str); 27] = [
     ("error_ttl", "error_ttl = 1"),
     ("origin", r#"origin = "db""#),
     ("failure_if", "failure_if = |error| error.is_outage()"),
+    ("gone_if", "gone_if = |error| error.is_not_found()"),
     ("timeout", "timeout = 2"),
     ("fallback", "fallback = |why| None"),
     ("valid_if", "valid_if = id > 0"),
@@ -55,6 +58,7 @@ pub(crate) struct Options {
     pub(crate) name: Option<Expr>,
     pub(crate) version: Option<Expr>,
     pub(crate) tags: Vec<Expr>,
+    pub(crate) propagate: Option<bool>,
     pub(crate) tier: Tier,
     pub(crate) unverified: bool,
     pub(crate) origin: Option<Expr>,
@@ -114,7 +118,7 @@ impl Options {
             "strategy" => self.strategy = value.assigned(Strategy::parse)?,
             "ttl" | "max_stale" | "stale_if_error" | "refresh_every" | "null_ttl" | "error_ttl"
             | "timeout" => self.periods.push((name.clone(), value.assigned(Period::parse)?)),
-            "ttl_from" | "weigh" | "clone_error" | "failure_if" => {
+            "ttl_from" | "tags_from" | "weigh" | "clone_error" | "failure_if" | "gone_if" => {
                 self.callbacks.push((name.clone(), value.assigned(values::callback)?));
             }
             "jitter" => self.jitter = Some(value.assigned(values::jitter)?),
@@ -124,6 +128,7 @@ impl Options {
             "name" => self.name = Some(value.assigned(values::label)?),
             "version" => self.version = Some(value.assigned(values::version)?),
             "tags" => self.tags = value.list(Expr::parse)?,
+            "propagate" => self.propagate = Some(value.flag()?),
             "tier" => self.tier = value.assigned(Tier::parse)?,
             "verify" => self.unverified = !value.flag()?,
             "origin" => self.origin = Some(value.assigned(values::label)?),

@@ -79,6 +79,12 @@ impl Parse for Period {
         let duration = match literal(&expr) {
             None if number(&expr).is_none() => return Ok(Self::Expression(Box::new(expr))),
             Some(Lit::Str(text)) if text.value() == "forever" => Some(Duration::MAX),
+            Some(Lit::Str(text)) if is_ambiguous(&text.value()) => {
+                let [minutes, months] = ["m", "months"].map(|unit| text.value().replace('M', unit));
+                let message =
+                    format!("`M` could be minutes or months; write {minutes:?} or {months:?}");
+                return Err(Error::new_spanned(expr, message));
+            }
             Some(Lit::Str(text)) => humantime::parse_duration(&text.value()).ok(),
             // A suffix is a unit that would be ignored, as in `250ms`.
             Some(lit) if !lit.suffix().is_empty() && !is_number_type(lit.suffix()) => None,
@@ -90,6 +96,10 @@ impl Parse for Period {
             Error::new_spanned(expr, format!("not a duration; write {forms} or a `Duration`"))
         })
     }
+}
+
+fn is_ambiguous(duration: &str) -> bool {
+    duration.contains('M') && humantime::parse_duration(duration).is_ok()
 }
 
 fn is_number_type(suffix: &str) -> bool {

@@ -95,7 +95,7 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// If the name or the number of parts is wrong, or Redis did not take the invalidation. In the
+    /// If the name is wrong, the key cannot have these parts, or Redis did not take the invalidation. In the
     /// last case it holds in this process and is sent again.
     pub fn invalidate<K: Serialize>(
         &self,

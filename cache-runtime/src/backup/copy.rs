@@ -66,7 +66,7 @@ async fn copy(keys: &[(&Address, Field)], from: &dyn Store, to: &dyn Store, targ
     let mut writes = Vec::new();
     for ((&(at, _), claimed), read) in keys.iter().zip(claimed).zip(reads) {
         let (Ok(Claimed::Granted(mut grant)), Ok(read)) = (claimed, read) else { continue };
-        let write = match (read.envelope, target) {
+        let write = match (read.envelope.filter(|it| it.dependencies.is_none()), target) {
             (Some(envelope), Server::Backup) if envelope.provenance == Provenance::Copy => continue,
             (Some(mut envelope), _) => {
                 envelope.provenance = Provenance::Copy;

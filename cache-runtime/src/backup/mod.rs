@@ -8,17 +8,18 @@
 mod copy;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::select_ok;
 use smallvec::smallvec;
 
 use self::copy::Copier;
-use crate::envelope::Provenance;
+use crate::envelope::{Provenance, Stamp};
 use crate::error::RedisFault;
 use crate::invalidation::{Backlog, Follower, Replaying};
 use crate::store::{
     Address, Change, Claim, Claimed, Each, Field, Pending, PendingEach, ProcessId, Read, Server,
-    Settled, Settlement, Store, View, pick,
+    Settled, Settlement, Store, Subject, View, pick,
 };
 use crate::tasks::Tasks;
 
@@ -95,8 +96,10 @@ impl Store for Backed {
             let mut restored = Vec::new();
             for (place, other) in places.into_iter().zip(self.read_on(second, &again).await) {
                 match (&mut reads[place], other) {
-                    (Ok(missed), Ok(Read { envelope: found @ Some(_), .. })) => {
-                        missed.envelope = found;
+                    (Ok(missed), Ok(Read { envelope: Some(found), .. }))
+                        if found.dependencies.is_none() =>
+                    {
+                        missed.envelope = Some(found);
                         restored.push(keys[place]);
                     }
                     (Ok(_), _) => {}
@@ -132,6 +135,19 @@ impl Store for Backed {
             places.into_iter().zip(again).for_each(|(place, result)| results[place] = result);
             results
         })
+    }
+
+    fn mint<'a>(
+        &'a self,
+        on: Server,
+        subjects: &'a [Subject],
+        keep_for: Duration,
+    ) -> Pending<'a, Stamp> {
+        self.pair(on).0.mint(on, subjects, keep_for)
+    }
+
+    fn stamp<'a>(&'a self, on: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>> {
+        self.pair(on).0.stamp(on, subjects)
     }
 
     fn stored(&self, keys: &[(&Address, View)]) {

@@ -26,6 +26,10 @@ const SEAL: i64 = 165;
 const HEADER_BITS: u32 = 33 * 8;
 /// The bytes of a probe's arguments at the default error rate.
 const ROOM_FOR_FIELDS: usize = 704;
+/// After this many denials in a row, a few of a key's bits are read first. In a full filter they deny
+/// 31 absent keys in 32, for less than half the work.
+const FLOOD: u32 = 16;
+const BITS_IN_A_FLOOD: usize = 5;
 const RENEW_EVERY: Duration = Duration::from_hours(1);
 /// A build reads the journal until this little is new, since the script merges the rest slowly.
 const FEW_KEYS: usize = 1000;
@@ -42,6 +46,8 @@ struct LastSeen {
     /// Only a guess: any build, of any program, may have replaced the filter since.
     geometry: Geometry,
     renew_at: Moment,
+    /// How many keys in a row it has denied.
+    denials: u32,
 }
 
 impl RedisFilters {
@@ -65,12 +71,12 @@ impl RedisFilters {
         self.redis.link.send_one(request).await.parse()
     }
 
-    /// Reads the filter's geometry and, in the same step, the key's bits under the guessed one.
+    /// Reads the filter's geometry and, in the same step, the key's first bits under the guessed one.
     async fn probe(
         &self,
         function: &str,
         key: Fingerprint,
-        guess: Option<Geometry>,
+        (guess, most_bits): (Option<Geometry>, usize),
     ) -> Result<Option<(Geometry, Presence)>, RedisFault> {
         let mut name = self.redis.names.key(Prefix::Filter, function);
         name.reserve(ROOM_FOR_FIELDS);
@@ -85,7 +91,10 @@ impl RedisFilters {
         get("u8", 64);
         if let Some(guess) = guess {
             get("u8", HEADER_BITS + guess.bytes * 8);
-            guess.positions(key).for_each(|position| get("u1", HEADER_BITS + position));
+            guess
+                .positions(key)
+                .take(most_bits)
+                .for_each(|position| get("u1", HEADER_BITS + position));
         }
         let reply: Vec<i64> = match self.ask(request).await {
             Err(RedisFault::WrongType) => return Ok(None),
@@ -103,9 +112,16 @@ impl RedisFilters {
         }))
     }
 
+    fn count(&self, function: &str, presence: Presence) {
+        if let Some(seen) = self.seen.lock().get_mut(function) {
+            let is_denied = presence == Presence::Absent;
+            seen.denials = if is_denied { seen.denials.saturating_add(1) } else { 0 };
+        }
+    }
+
     async fn renew(&self, function: &str, geometry: Geometry) {
         let renew_at = Clock::System.now() + RENEW_EVERY;
-        self.seen.lock().insert(function.to_owned(), LastSeen { geometry, renew_at });
+        self.seen.lock().insert(function.to_owned(), LastSeen { geometry, renew_at, denials: 0 });
         // If this fails there are hundreds more chances before the key expires.
         _ = self
             .redis
@@ -120,8 +136,17 @@ impl FilterStore for RedisFilters {
         Box::pin(async move {
             let seen = || self.seen.lock().get(function).copied();
             let mut guess = seen().map(|seen| seen.geometry);
+            if let Some(flooded) = seen().filter(|seen| seen.denials >= FLOOD)
+                && self.probe(function, key, (guess, BITS_IN_A_FLOOD)).await?
+                    == Some((flooded.geometry, Presence::Absent))
+                && Clock::System.now() < flooded.renew_at
+            {
+                return Ok(Presence::Absent);
+            }
             for _ in 0..2 {
-                let Some((geometry, presence)) = self.probe(function, key, guess).await? else {
+                let Some((geometry, presence)) =
+                    self.probe(function, key, (guess, usize::MAX)).await?
+                else {
                     break;
                 };
                 let now = Clock::System.now();
@@ -129,6 +154,7 @@ impl FilterStore for RedisFilters {
                     self.renew(function, geometry).await;
                 }
                 if guess.replace(geometry) == Some(geometry) {
+                    self.count(function, presence);
                     return Ok(presence);
                 }
             }

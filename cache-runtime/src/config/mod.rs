@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
-use self::read::{Setting, section};
+use self::read::{Setting, Size, Threshold, section};
 pub use self::sections::{FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RefreshConfig};
 pub use self::target::RedisTarget;
 
@@ -30,7 +30,8 @@ section! {
     /// ```
     ///
     /// Or read it with any serde loader. There a duration is a number of seconds, a string such as
-    /// `"250ms"` or `"5m"`, or `"forever"` ([`Duration::MAX`] in code), and a number or a boolean
+    /// `"250ms"` or `"5m"`, or `"forever"` ([`Duration::MAX`] in code). A size is a number of
+    /// bytes, or a string such as `"8MiB"`. A number or a boolean
     /// may be a string, as in an environment variable.
     ///
     /// ```
@@ -56,8 +57,12 @@ section! {
         redis_timeout: Duration = Duration::from_millis(250),
         /// With `false`, the runtime starts while Redis is down and connects later. Default: `true`.
         require_redis: bool = true,
-        /// A value whose encoding is larger stays in its process. Default: 1 MiB.
-        max_value_bytes: usize = 1 << 20,
+        /// A value that would be larger in Redis, after compression, stays in its process.
+        /// Default: 8 MiB.
+        max_value_bytes: usize as Size = 8 << 20,
+        /// A value whose encoding is larger is compressed, where that saves an eighth. `"off"` is
+        /// [`usize::MAX`] in code. Default: 2 KiB.
+        compress_above: usize as Threshold = 2 << 10,
         /// Repeats each invalidation after this long, for origins that are read through a lagging
         /// replica. Default: zero, which sends it once.
         invalidate_again_after: Duration = Duration::ZERO,

@@ -8,25 +8,31 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::Error;
 
-/// Declares a table of settings once: its fields, defaults, builder methods and reader.
+/// Declares a table of settings once: its fields, defaults, builder methods and reader. A number
+/// that is written as a [`Size`] or a [`Threshold`] says so with `as`.
 macro_rules! section {
     (
-        $(#[$doc:meta])* $name:ident optional { $($(#[$about:meta])* $field:ident: $type:ty,)* }
+        $(#[$doc:meta])* $name:ident optional { $($(#[$about:meta])* $field:ident: $type:ty $(as $reader:ty)?,)* }
     ) => {
-        section!(@define $(#[$doc])* $name { $($field: Option<$type> = None,)* });
+        section!(@define $(#[$doc])* $name { $($field: Option<$type> $(as $reader)? = None,)* });
         section!(@methods $name { $($(#[$about])* $field: $type = Some($field),)* });
     };
     (
-        $(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $field:ident: $type:ty = $default:expr,)* }
+        $(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $field:ident: $type:ty $(as $reader:ty)? = $default:expr,)* }
         $(set by hand { $($others:tt)* })?
     ) => {
-        section!(@define $(#[$doc])* $name { $($($others)*)? $($field: $type = $default,)* });
+        section!(@define $(#[$doc])* $name { $($($others)*)? $($field: $type $(as $reader)? = $default,)* });
         section!(@methods $name { $($(#[$about])* $field: $type = $field,)* });
+    };
+    (@read $path:ident $map:ident) => { $crate::config::read::next_value($path, $map)? };
+    (@read $path:ident $map:ident $reader:ty) => {
+        usize::from($crate::config::read::next_value::<$reader, _>($path, $map)?).into()
     };
     (@methods $name:ident { $($(#[$about:meta])* $field:ident: $type:ty = $value:expr,)* }) => {
         impl $name {$(
@@ -38,7 +44,7 @@ macro_rules! section {
             }
         )*}
     };
-    (@define $(#[$doc:meta])* $name:ident { $($field:ident: $type:ty = $default:expr,)* }) => {
+    (@define $(#[$doc:meta])* $name:ident { $($field:ident: $type:ty $(as $reader:ty)? = $default:expr,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
         pub struct $name {
@@ -61,7 +67,7 @@ macro_rules! section {
                 map: &mut M,
             ) -> Result<(), M::Error> {
                 $(if field == stringify!($field) {
-                    self.$field = $crate::config::read::next_value(path, map)?;
+                    self.$field = section!(@read path map $($reader)?);
                 })*
                 Ok(())
             }
@@ -265,14 +271,60 @@ impl Setting for bool {
 
 impl Setting for Duration {
     fn read<'de, D: Deserializer<'de>>(path: &str, source: D) -> Result<Self, D::Error> {
-        let expected = r#"a duration: seconds from 0, or a string like "250ms", "5m" or "forever""#;
+        let expected = concat!(
+            r#"a duration: seconds from 0, or a string like "250ms", "5m" or "forever". "#,
+            r#"The unit `M` is ambiguous: write "5m" or "5months""#
+        );
         scalar(path, source, expected, |text| match text.trim() {
             "forever" => Some(Self::MAX),
+            text if text.contains('M') => None,
             text => match text.parse() {
                 Ok(seconds) => Self::try_from_secs_f64(seconds).ok(),
                 Err(_) => humantime::parse_duration(text).ok(),
             },
         })
+    }
+}
+
+/// A number of bytes, which may be written with a unit.
+pub(super) struct Size(usize);
+
+/// A [`Size`], or `"off"`, which none reaches.
+pub(super) struct Threshold(usize);
+
+impl From<Size> for usize {
+    fn from(size: Size) -> Self {
+        size.0
+    }
+}
+
+impl From<Threshold> for usize {
+    fn from(threshold: Threshold) -> Self {
+        threshold.0
+    }
+}
+
+const A_SIZE: &str = r#"a size: a whole number of bytes, or a string like "512KiB" or "8MB""#;
+
+fn size(text: &str) -> Option<usize> {
+    let has_unit = text.trim().ends_with(|it: char| it.is_ascii_alphabetic());
+    if has_unit {
+        text.trim().parse::<ByteSize>().ok()?.0.try_into().ok()
+    } else {
+        text.trim().parse().ok()
+    }
+}
+
+impl Setting for Size {
+    fn read<'de, D: Deserializer<'de>>(path: &str, source: D) -> Result<Self, D::Error> {
+        scalar(path, source, A_SIZE, size).map(Self)
+    }
+}
+
+impl Setting for Threshold {
+    fn read<'de, D: Deserializer<'de>>(path: &str, source: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| if text.trim() == "off" { Some(usize::MAX) } else { size(text) };
+        scalar(path, source, &format!(r#"{A_SIZE}; or "off""#), parse).map(Self)
     }
 }
 

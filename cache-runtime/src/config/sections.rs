@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::read::section;
+use super::read::{Size, section};
 
 section! {
     /// `[local]`: the limits of each function's copies in this process.
@@ -11,7 +11,7 @@ section! {
         /// How many values a function keeps. Default: 10,000.
         max_entries: usize = 10_000,
         /// How many bytes of values a function keeps. Default: 64 MiB.
-        max_bytes: usize = 64 << 20,
+        max_bytes: usize as Size = 64 << 20,
         /// A copy this old is checked against Redis again, while Redis is up. Default: 60 s.
         max_age: Duration = Duration::from_mins(1),
     }
@@ -86,10 +86,12 @@ section! {
         error_ttl: Duration,
         /// A load that runs longer is dropped, as a refusal.
         timeout: Duration,
+        /// With `false`, values that are made from this function's do not depend on them.
+        propagate: bool,
         /// In place of [`LocalConfig::max_entries`].
         max_entries: usize,
         /// In place of [`LocalConfig::max_bytes`].
-        max_bytes: usize,
+        max_bytes: usize as Size,
         /// In place of [`LocalConfig::max_age`].
         max_age: Duration,
     }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::guard::Rejected;
+use crate::key::{Key, KeyError};
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in Redis",
@@ -17,6 +18,14 @@ pub trait SharedValue: Serialize + DeserializeOwned {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> SharedValue for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be checked for what serde changes or leaves out",
+    label = "a shared value must be `PartialEq` or `Debug`",
+    note = "derive either; or keep it in the process with `tier = \"local\"`, or share it unchecked \
+            with `verify = false`"
+)]
+pub trait Comparable {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a cache key or tag",
@@ -85,6 +94,17 @@ pub fn duration(period: impl Period) -> Duration {
 /// Applies the `ttl_from` option. The value comes first, which gives a closure its argument's type.
 pub fn ttl_of<V, P: Period>(value: &V, ttl_from: impl FnOnce(&V) -> P) -> Duration {
     ttl_from(value).into_duration()
+}
+
+/// Applies the `tags_from` option.
+///
+/// # Errors
+/// When a tag's `Serialize` fails.
+pub fn tags_of<'a, V, I: IntoIterator<Item: Serialize>>(
+    value: &'a V,
+    tags_from: impl FnOnce(&'a V) -> I,
+) -> Result<Vec<Key>, KeyError> {
+    tags_from(value).into_iter().map(|tag| Key::tag(&tag)).collect()
 }
 
 /// Applies the `weigh` option, whose result is of any integer type.

@@ -3,14 +3,16 @@
 use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::probe::{AskCloning, Cloner, Cloning};
 use super::site::{Local, PendingStep, Purpose, Site, Unbound, boxed, value_of};
 use super::typing::Typing;
 use crate::error::Error;
-use crate::flow::{Binding, Lease, Peeked, Step};
+use crate::flow::{Binding, Lease, Loader, Peeked, Step, uncached};
 use crate::function::Value;
 use crate::store::Effect;
 
@@ -61,6 +63,12 @@ pub trait Source {
 
     #[doc(hidden)]
     fn flow(self, call: PendingStep) -> Self::Flow;
+
+    /// A second one, if its key can be pinned.
+    #[doc(hidden)]
+    fn duplicate(&self) -> Option<Self>
+    where
+        Self: Sized;
 }
 
 impl<S: Source> Entry<S> {
@@ -95,7 +103,7 @@ impl<S: Source> Entry<S> {
     #[must_use = "this does nothing unless it is awaited"]
     pub fn set(&self, output: S::Output) -> BoxFuture<'static, Result<(), Error>> {
         match self.value_of(output) {
-            Some(value) => set(self.0.key(), value),
+            Some(value) => set(self.0.key(), value, self.loader()),
             None => self.invalidate(),
         }
     }
@@ -110,9 +118,16 @@ impl<S: Source> Entry<S> {
         flow.await
     }
 
-    /// Runs the body alone: no cache, no guard, no `timeout` and no `valid_if`.
+    /// Runs the body alone: no cache, no guard, no `timeout` and no `valid_if`. The cached
+    /// functions that it calls only run theirs too, except those with `propagate = false`.
     pub async fn uncached(self) -> S::Output {
-        self.body().await
+        uncached(self.body()).await
+    }
+
+    /// The body with these arguments, for a pinned key to reload with.
+    fn loader(&self) -> Option<Arc<dyn Loader>> {
+        let source = self.0.0.duplicate()?;
+        Lease::loader_of(|lease| _ = boxed(|| source.flow(missing(lease))).now_or_never())
     }
 
     /// The key on the current runtime, or else the output that `valid_if` answers with.
@@ -129,7 +144,7 @@ impl<S: Source> Entry<S> {
     }
 
     fn body(self) -> Pin<Box<S::Flow>> {
-        self.run(Box::pin(std::future::ready(Step::Missing(Lease::BARE))))
+        self.run(missing(Lease::BARE))
     }
 
     /// Runs the body in this task, for a value to fill the lease with. Without one the load has ended.
@@ -189,14 +204,22 @@ impl<S> fmt::Debug for Entry<S> {
     }
 }
 
+fn missing(lease: Lease) -> PendingStep {
+    Box::pin(std::future::ready(Step::Missing(lease)))
+}
+
 // These three depend on the output type alone, so their futures do not borrow the arguments.
 
 fn invalidate(key: Unbound<impl Typing>, effect: Effect) -> BoxFuture<'static, Result<(), Error>> {
     Box::pin(async move { key.bind().invalidate(effect).await })
 }
 
-fn set(key: Unbound<impl Typing>, value: Value) -> BoxFuture<'static, Result<(), Error>> {
-    Box::pin(async { key.bind().set(value).await })
+fn set(
+    key: Unbound<impl Typing>,
+    value: Value,
+    loader: Option<Arc<dyn Loader>>,
+) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(async { key.bind().set(value, loader).await })
 }
 
 fn peek<Y: Typing>(key: Unbound<Y>) -> BoxFuture<'static, Option<Peeked<Y::Output>>> {
@@ -219,6 +242,24 @@ pub struct Parts<Y, A, K, B> {
     arguments: A,
     look_up: K,
     flow: B,
+    duplicate: Cloner<Self>,
+}
+
+impl<Y: Copy, A: Clone, K: Clone, B: Clone> Clone for Parts<Y, A, K, B> {
+    fn clone(&self) -> Self {
+        let (arguments, look_up) = (self.arguments.clone(), self.look_up.clone());
+        Self { arguments, look_up, flow: self.flow.clone(), ..*self }
+    }
+}
+
+impl<Y, A, K, B> Entry<Parts<Y, A, K, B>> {
+    /// Under `never_expire`, where `set` leaves its arguments with a pinned key.
+    #[doc(hidden)]
+    #[inline]
+    pub fn pinnable(mut self, ask: AskCloning<Parts<Y, A, K, B>>) -> Self {
+        self.0.0.duplicate = ask(Cloning::NEW);
+        self
+    }
 }
 
 impl<Y: Typing, I> Site<Y, I> {
@@ -229,7 +270,7 @@ impl<Y: Typing, I> Site<Y, I> {
         B: FnOnce(A, PendingStep) -> F,
         F: Future<Output = Y::Output>,
     {
-        Entry(PlainEntry(Parts { typing: self.typing, arguments, look_up, flow }))
+        Entry(PlainEntry(Parts { typing: self.typing, arguments, look_up, flow, duplicate: None }))
     }
 }
 
@@ -254,5 +295,9 @@ where
 
     fn flow(self, call: PendingStep) -> F {
         (self.flow)(self.arguments, call)
+    }
+
+    fn duplicate(&self) -> Option<Self> {
+        self.duplicate.map(|duplicate| duplicate(self))
     }
 }

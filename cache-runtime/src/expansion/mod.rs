@@ -6,6 +6,7 @@
 
 mod bounds;
 mod entry;
+mod key_part;
 mod owned;
 mod probe;
 mod shape;
@@ -23,13 +24,14 @@ pub mod __private {
 
     pub use inventory::submit;
 
-    pub use super::bounds::{absent, duration, part, ttl_of, weight_of};
+    pub use super::bounds::{absent, duration, part, tags_of, ttl_of, weight_of};
     pub use super::entry::start;
+    pub use super::key_part::key_part;
     pub use super::owned::{copy, copy_some, keep};
     pub use super::probe::returning;
     pub use super::site::{Local, boxed, no_tags};
     pub use super::typing::{Refusal, Traits};
     pub use crate::flow::Step;
     pub use crate::function::{Bloom, Function, Registration, Spec, Strategy, Tier, Timing};
-    pub use crate::key::{Exposure, Key};
+    pub use crate::key::{Exposure, Identity, Key};
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::bounds::{KeptReferent, KeptValue};
 use crate::flow::{Loaded, Loader};
-use crate::key::{Exposure, Key, KeyError};
+use crate::key::{Exposure, Identity, KeyError};
 
 /// An argument that was passed by value. It carries its `clone`, so that only [`keep`] needs the
 /// bound and a missing one is reported once.
@@ -63,7 +63,7 @@ impl<T: ?Sized> Deref for Copied<T> {
 }
 
 type Body<A> = Box<dyn Fn(A) -> BoxFuture<'static, Loaded> + Send + Sync>;
-type KeyOption<A> = fn(A, Exposure) -> Result<Key, KeyError>;
+type KeyOption<A> = fn(A, Exposure) -> Result<Identity, KeyError>;
 
 /// A body with the tuple of its arguments.
 pub struct OwnedBody<A> {
@@ -93,7 +93,7 @@ impl<A: Clone + Send + 'static> OwnedBody<A> {
 }
 
 impl<A: Clone + Send + 'static> Loader for OwnedBody<A> {
-    fn key(&self) -> Option<Result<Key, KeyError>> {
+    fn key(&self) -> Option<Result<Identity, KeyError>> {
         self.key.map(|key| key(self.arguments(), self.exposure))
     }
 

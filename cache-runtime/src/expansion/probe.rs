@@ -11,18 +11,27 @@ use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::bounds::{Refusable, SharedValue};
-use super::shape::{Holds, NotAResult, Output};
+use serde::Serialize;
+
+use super::bounds::{Comparable, Refusable, SharedValue};
+use super::shape::{NotAResult, Output};
 use super::site::Site;
-use super::typing::{Encoding, Refusal, Same, ShareError, Traits, Typed, Typing, typed};
+use super::typing::{Encoding, Refusal, ShareError, Traits, Typed, Typing};
 use crate::function::Function;
-use crate::payload::{same_by_debug, same_by_eq};
+use crate::payload::{Checks, Holds};
 
 /// Tells which of the four shapes the output `R` has.
 pub struct Returning<R, const RANK: u8>(PhantomData<fn() -> R>);
 
 /// Tells what the output `R`, its value `V`, its error `E` and the value's content `T` can do.
 pub struct Probe<R, V, E, T, const RANK: u8 = 3>(PhantomData<Layers<R, V, E, T>>);
+
+/// Tells whether `T` can be cloned. Where it must and cannot, something else reports that.
+pub struct Cloning<T, const RANK: u8 = 1>(PhantomData<fn() -> T>);
+
+pub type Cloner<T> = Option<fn(&T) -> T>;
+
+pub type AskCloning<T> = fn(Cloning<T>) -> Cloner<T>;
 
 type Layers<R, V, E, T> = fn() -> (R, V, E, T);
 
@@ -39,6 +48,7 @@ macro_rules! outranks {
     };
 }
 
+outranks!(Cloning<T>, 1, 0);
 outranks!(Returning<R>, 2, 1);
 outranks!(Returning<R>, 1, 0);
 outranks!(Probe<R, V, E, T>, 3, 2);
@@ -129,25 +139,24 @@ impl<R, V, E, T> Probe<R, V, E, T> {
     }
 }
 
-/// A NaN is unequal to itself, which leaves the question to `Debug`.
 impl<R, V: PartialEq + Debug + 'static, E, T> Probe<R, V, E, T, 3> {
-    pub fn same(&self) -> Option<Same> {
-        Some(|a, b| {
-            let (a, b) = (typed::<V>(a), typed::<V>(b));
-            same_by_eq(a, b).unwrap_or_else(|| same_by_debug(a, b))
-        })
+    pub fn checks(&self) -> Checks {
+        Checks::by_both::<V>()
     }
 }
 
 impl<R, V: PartialEq + 'static, E, T> Probe<R, V, E, T, 2> {
-    pub fn same(&self) -> Option<Same> {
-        Some(|a, b| same_by_eq(typed::<V>(a), typed::<V>(b)).unwrap_or(true))
+    pub fn checks(&self) -> Checks {
+        Checks::by_eq::<V>()
     }
 }
 
-impl<R, V: Debug + 'static, E, T> Probe<R, V, E, T, 1> {
-    pub fn same(&self) -> Option<Same> {
-        Some(|a, b| same_by_debug(typed::<V>(a), typed::<V>(b)))
+impl<R, V: Holds<T> + Debug + 'static, E, T> Probe<R, V, E, T, 1> {
+    pub fn checks(&self) -> Checks
+    where
+        T: Serialize,
+    {
+        Checks::by_debug::<V, T>()
     }
 }
 
@@ -164,8 +173,11 @@ impl<R: Refusable, V, E, T> Probe<R, V, E, T, 1> {
 }
 
 impl<R, V, E, T> Probe<R, V, E, T, 0> {
-    pub fn same(&self) -> Option<Same> {
-        None
+    pub fn checks(&self) -> Checks
+    where
+        T: Comparable,
+    {
+        Checks::NONE
     }
 
     pub fn share_error(&self) -> Option<ShareError<E>> {
@@ -174,5 +186,22 @@ impl<R, V, E, T> Probe<R, V, E, T, 0> {
 
     pub fn refusal(&self) -> Refusal<R> {
         Refusal::Impossible
+    }
+}
+
+impl<T> Cloning<T> {
+    pub(super) const NEW: Self = Self(PhantomData);
+}
+
+impl<T: Clone> Cloning<T, 1> {
+    #[inline]
+    pub fn cloner(&self) -> Cloner<T> {
+        Some(T::clone)
+    }
+}
+
+impl<T> Cloning<T, 0> {
+    pub fn cloner(&self) -> Cloner<T> {
+        None
     }
 }

@@ -1,5 +1,5 @@
-//! The two layers of an output: `R` may be a `Result` around the value `V`, which may be an `Option`
-//! around the `T` that is serialized.
+//! An output `R` may be a `Result` around the value `V`, which in turn [holds](crate::payload::Holds)
+//! the `T` that is serialized.
 
 /// The error of a function that does not return a `Result`.
 #[derive(Clone, Copy, Debug)]
@@ -44,31 +44,5 @@ impl<V> Output<V, NotAResult> for V {
 
     fn into_result(self) -> Result<V, NotAResult> {
         Ok(self)
-    }
-}
-
-/// A value that holds a `T`, unless it is `None`.
-pub trait Holds<T>: From<T> {
-    fn null() -> Option<Self>;
-    fn content(&self) -> Option<&T>;
-}
-
-impl<T> Holds<T> for Option<T> {
-    fn null() -> Option<Self> {
-        Some(None)
-    }
-
-    fn content(&self) -> Option<&T> {
-        self.as_ref()
-    }
-}
-
-impl<T> Holds<T> for T {
-    fn null() -> Option<Self> {
-        None
-    }
-
-    fn content(&self) -> Option<&T> {
-        Some(self)
     }
 }

@@ -7,14 +7,13 @@ use std::pin::Pin;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use serde::Serialize;
 
 use super::owned::OwnedBody;
 use super::typing::Typing;
 use crate::flow::{Binding, Lease, Loaded, Outcome, OwnError, Step};
 use crate::function::{Function, Value};
 use crate::guard::Rejected;
-use crate::key::{Key, KeyError};
+use crate::key::{Identity, Key, KeyError, Parts};
 
 /// A call that process memory did not answer. It reads the envelope, waits for a load that is under
 /// way, or takes the lease.
@@ -72,7 +71,7 @@ impl<Y: Typing, I> Site<Y, I> {
     #[inline]
     pub fn look_up<const TAGS: usize>(
         self,
-        key: &impl Serialize,
+        key: &impl Parts,
         tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
     ) -> Local<Y::Output, PendingStep> {
         match self.look_up_for(Purpose::Call, key, tags) {
@@ -85,7 +84,7 @@ impl<Y: Typing, I> Site<Y, I> {
     pub fn look_up_for<const TAGS: usize>(
         self,
         purpose: Purpose,
-        key: &impl Serialize,
+        key: &impl Parts,
         tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
     ) -> Local<Y::Output, Unbound<Y>> {
         if purpose == Purpose::Call
@@ -97,9 +96,9 @@ impl<Y: Typing, I> Site<Y, I> {
     }
 
     #[cold]
-    fn unbound<const TAGS: usize>(
+    fn unbound<K: Parts, const TAGS: usize>(
         self,
-        key: &impl Serialize,
+        key: &K,
         tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
     ) -> Unbound<Y> {
         Unbound {
@@ -107,7 +106,8 @@ impl<Y: Typing, I> Site<Y, I> {
             typing: self.typing,
             instance: typeid::of::<I>(),
             instance_name: type_name::<I>(),
-            key: Key::new(key, self.function.spec.exposure),
+            key_type: type_name::<K>(),
+            key: Identity::new(key, self.function.spec.exposure),
             tags: tags().into_iter().collect(),
         }
     }
@@ -182,16 +182,23 @@ pub struct Unbound<Y> {
     typing: Y,
     instance: TypeId,
     instance_name: &'static str,
-    key: Result<Key, KeyError>,
+    key_type: &'static str,
+    key: Result<Identity, KeyError>,
     tags: Result<Vec<Key>, KeyError>,
 }
 
 impl<Y: Typing> Unbound<Y> {
     /// Binds to the current runtime.
     pub(crate) fn bind(self) -> Binding {
-        let Self { function, typing, instance, instance_name, key, tags } = self;
-        let hooks = || typing.hooks(&generic_arguments(instance_name, instance));
-        Binding::new(function, (instance, &hooks), key, tags)
+        let Self { function, typing, instance, instance_name, key_type, key, tags } = self;
+        let describe = |sample: Option<&Key>| {
+            // Another instantiation, of another process, may have other parts.
+            if let Some(sample) = sample.filter(|_| !is_generic(instance_name)) {
+                function.key_parts.learn(key_type, sample);
+            }
+            typing.hooks(&generic_arguments(instance_name, instance))
+        };
+        Binding::new(function, (instance, &describe), key, tags)
     }
 
     #[cold]
@@ -207,6 +214,12 @@ fn generic_arguments(closure: &str, instance: TypeId) -> String {
     let arguments = span.map_or("", |(first, last)| &closure[first..=last]);
     // Closures and futures have no names of their own. Their id holds within one build.
     if arguments.contains("{{") { format!("{arguments}{instance:?}") } else { arguments.to_owned() }
+}
+
+/// Whether a closure's type name has angle brackets besides those that name an `impl`.
+fn is_generic(closure: &str) -> bool {
+    let count = |text| closure.matches(text).count();
+    count("<") > count(" as ") + count("<impl ")
 }
 
 /// The tags of a function without `tags(...)`.

@@ -11,43 +11,50 @@ use serde::Serialize;
 
 use super::bounds::SharedValue;
 use super::probe::Probe;
-use super::shape::{Holds, Output};
-use crate::flow::{Failure, Outcome, OwnError, SharedError, hit};
-use crate::function::{AnyValue, Codec, Function, Hooks, Value, ValueKind};
-use crate::guard::{Rejected, Verdict};
-use crate::payload::{self, Unshareable};
+use super::shape::Output;
+use crate::flow::{Cause, Failure, Outcome, OwnError, SharedError, hit};
+use crate::function::{AnyValue, Function, Hooks, OWN_TYPE, Value, ValueKind, typed};
+use crate::guard::Rejected;
+use crate::key::{Key, KeyError, Parts};
+use crate::payload::{Checks, Codec, Holds};
 
 /// What a function's types can do, and the options that are functions of them.
 pub struct Traits<R, V, E> {
     /// Absent under `tier = "local"`.
     pub codec: Option<Encoding>,
-    /// Absent under `verify = false`, or with neither `PartialEq` nor `Debug`.
-    pub same: Option<Same>,
+    /// None under `verify = false`.
+    pub checks: Checks,
     /// Absent where the error cannot be cloned or sent.
     pub share_error: Option<ShareError<E>>,
     /// The output for a refusal.
     pub refusal: Refusal<R>,
     /// The `ttl_from` option.
     pub ttl_from: Option<fn(&V) -> Duration>,
+    /// The `tags_from` option.
+    pub tags_from: Option<TagsFrom<V>>,
     /// The `weigh` option.
     pub weigh: Option<fn(&V) -> usize>,
     /// The `failure_if` option.
     pub failure_if: Option<fn(&E) -> bool>,
+    /// The `gone_if` option.
+    pub gone_if: Option<fn(&E) -> bool>,
 }
 
 impl<R, V, E> Traits<R, V, E> {
     pub(super) const NONE: Self = Self {
         codec: None,
-        same: None,
+        checks: Checks::NONE,
         share_error: None,
         refusal: Refusal::Impossible,
         ttl_from: None,
+        tags_from: None,
         weigh: None,
         failure_if: None,
+        gone_if: None,
     };
 }
 
-pub type Same = fn(&AnyValue, &AnyValue) -> bool;
+type TagsFrom<V> = fn(&V) -> Result<Vec<Key>, KeyError>;
 
 /// What a caller gets when a load is refused and no stale value stands in.
 pub enum Refusal<R> {
@@ -68,18 +75,11 @@ pub struct Encoding {
 
 impl Encoding {
     pub(super) fn of<V: Holds<T> + Send + Sync + 'static, T: SharedValue>() -> Self {
-        let codec = Codec {
-            encode: |value| {
-                payload::encode(typed::<V>(value).content().ok_or(Unshareable::Unserializable)?)
-            },
-            decode: |bytes, shape| Some(Arc::new(V::from(payload::decode(bytes, shape)?))),
-            same: None,
-        };
         let kind_of_result = |value: &AnyValue| {
             let is_ok = typed::<V>(value).content().is_some_and(serializes_as_ok);
             if is_ok { ValueKind::Value } else { ValueKind::Error }
         };
-        Self { codec, kind_of_result }
+        Self { codec: Codec::of::<V, T>(), kind_of_result }
     }
 }
 
@@ -128,11 +128,8 @@ impl<E> ShareError<E> {
 pub trait Typing: Copy + Send + Sync + 'static {
     type Output: 'static;
 
-    fn hit(
-        function: &'static Function,
-        instance: TypeId,
-        key: &impl Serialize,
-    ) -> Option<Self::Output>;
+    fn hit(function: &'static Function, instance: TypeId, key: &impl Parts)
+    -> Option<Self::Output>;
 
     /// `generics` names the instantiation's generic arguments.
     fn hooks(self, generics: &str) -> Hooks;
@@ -185,12 +182,12 @@ where
     type Output = R;
 
     #[inline]
-    fn hit(function: &'static Function, instance: TypeId, key: &impl Serialize) -> Option<R> {
+    fn hit(function: &'static Function, instance: TypeId, key: &impl Parts) -> Option<R> {
         hit(function, instance, key).map(R::from_value)
     }
 
     fn hooks(self, generics: &str) -> Hooks {
-        let Traits { codec, same, refusal, ttl_from, weigh, .. } = self.traits();
+        let Traits { codec, checks, refusal, ttl_from, tags_from, weigh, .. } = self.traits();
         let kind: fn(&AnyValue) -> ValueKind = match codec {
             _ if R::FALLIBLE || !is_result::<V>() => {
                 |value| typed::<V>(value).content().map_or(ValueKind::Null, |_| ValueKind::Value)
@@ -200,11 +197,13 @@ where
         };
         let null: fn() -> Value = || Arc::new(V::null().expect("only an `Option` has this hook"));
         Hooks {
-            types: [type_name::<V>(), generics].concat(),
+            value_type: type_name::<V>(),
+            generics: generics.to_owned(),
             kind,
             null: V::null().map(|_| null),
-            codec: codec.map(|encoding| Codec { same, ..encoding.codec }),
+            codec: codec.map(|encoding| encoding.codec.checked_by(checks)),
             ttl_from: ttl_from.map(erased),
+            tags_from: tags_from.map(erased),
             weigh: weigh.map(erased),
             refusable: !matches!(refusal, Refusal::Impossible),
         }
@@ -215,11 +214,17 @@ where
             Ok(value) => return Ok(Arc::new(value)),
             Err(error) => error,
         };
-        let Traits { share_error, failure_if, .. } = self.traits();
-        let counts = failure_if.is_none_or(|counts| counts(&error));
+        let Traits { share_error, failure_if, gone_if, .. } = self.traits();
+        let cause = if gone_if.is_some_and(|is_gone| is_gone(&error)) {
+            Cause::Gone
+        } else if failure_if.is_none_or(|is_outage| is_outage(&error)) {
+            Cause::Outage
+        } else {
+            Cause::Other
+        };
         let failure = Failure {
             shared: share_error.map(|share| (share.source)((share.clone)(&error), share.clone)),
-            verdict: if counts { Verdict::Failure } else { Verdict::Success },
+            cause,
         };
         Err((R::from_error(error), failure))
     }
@@ -236,12 +241,6 @@ where
             }
         }
     }
-}
-
-const OWN_TYPE: &str = "each instantiation of a function has a cache of its own";
-
-pub(super) fn typed<V: 'static>(value: &AnyValue) -> &V {
-    value.downcast_ref().expect(OWN_TYPE)
 }
 
 fn erased<V: 'static, M: 'static>(

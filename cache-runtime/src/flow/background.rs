@@ -23,6 +23,7 @@ use super::scope::Scope;
 use crate::function::ValueKind;
 use crate::function::policy::Class;
 use crate::invalidation::Floor;
+use crate::local::Record;
 use crate::pins::{Due, PinnedKey};
 use crate::tasks::joined;
 
@@ -44,6 +45,9 @@ impl Refresh {
     fn start_erased(self, loader: Arc<dyn Loader>) {
         for lookup in self.0.lookups.iter().filter(|lookup| needs_pin(&self.0.cache, lookup)) {
             pin(&self.0.cache, &lookup.target, &loader);
+        }
+        for lookup in self.0.lookups.iter().filter(|lookup| lookup.next == Next::Refresh) {
+            self.0.cache.instance.pins.replace_arguments(lookup.target.key(), loader.clone());
         }
         if self.0.has(Next::Refresh) {
             refresh(*self.0, loader);
@@ -114,10 +118,10 @@ fn refresh(mut call: Call, loader: Arc<dyn Loader>) -> Option<JoinHandle<Option<
 
 /// Says when the call's first key should next be reloaded.
 async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
-    let due = |call: &Call| match &call.lookups[0].last_read.record {
-        Some(record) if record.class == Class::Null => Due::Never,
-        Some(record) if call.cache.now() < record.fresh_until => Due::At(record.fresh_until),
-        _ => Due::Unknown,
+    let due = |call: &Call| {
+        let record = call.lookups[0].last_read.record.as_ref();
+        let is_of_use = |it: &&Record| it.class == Class::Null || call.cache.now() < it.fresh_until;
+        record.filter(is_of_use).map_or(Due::Unknown, next_due)
     };
     run(&mut call).await;
     if !call.has(Next::Load) {
@@ -128,12 +132,20 @@ async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
     due(&load.call)
 }
 
+fn next_due(record: &Record) -> Due {
+    match record.class {
+        Class::Null => Due::Never,
+        Class::Ordinary | Class::Pinned => Due::At(record.fresh_until, record.dependencies.clone()),
+    }
+}
+
 /// Whether `key(...)` gives the caller's key in this task too. If not, the body would load another
 /// key's value here, so from now on the function loads in its caller's task.
 fn has_same_key_here(Call { cache, lookups, .. }: &Call, loader: &dyn Loader) -> bool {
     let key = catch_unwind(AssertUnwindSafe(|| loader.key()));
-    let is_same =
-        key.is_ok_and(|key| key.is_none_or(|key| key.as_ref() == Ok(lookups[0].target.key())));
+    let is_same = key.is_ok_and(|key| {
+        key.is_none_or(|key| key.is_ok_and(|it| it.whole() == lookups[0].target.key()))
+    });
     if !is_same && !cache.instance.loads_in_caller.swap(true, Relaxed) {
         cache.instance.pins.clear();
         tracing::warn!(
@@ -151,13 +163,17 @@ fn needs_pin(cache: &Cache, lookup: &Lookup) -> bool {
 
 fn pin(Cache { engine, instance }: &Cache, target: &Target, loader: &Arc<dyn Loader>) {
     let most = engine.config.refresh.max_pinned;
-    instance.pins.pin(target.key(), most, (engine.local.clock, &engine.tasks), || Pinned {
-        engine: Arc::downgrade(engine),
-        local: engine.local.clone(),
-        instance: instance.clone(),
-        target: target.clone(),
-        loader: loader.clone(),
-    });
+    instance.pins.pin(
+        (target.key(), loader.clone()),
+        most,
+        (engine.local.clock, &engine.tasks),
+        || Pinned {
+            engine: Arc::downgrade(engine),
+            local: engine.local.clone(),
+            instance: instance.clone(),
+            target: target.clone(),
+        },
+    );
 }
 
 struct Pinned {
@@ -166,27 +182,26 @@ struct Pinned {
     local: Arc<LocalTier>,
     instance: Arc<Instance>,
     target: Target,
-    loader: Arc<dyn Loader>,
 }
 
 impl PinnedKey for Pinned {
+    type Arguments = Arc<dyn Loader>;
+
     fn floors(&self) -> impl Iterator<Item = &Floor> {
         let function = &self.local.functions[self.target.at.variant.index];
         self.target.tags.iter().chain([&function.floor, &self.local.gap])
     }
 
-    async fn reload_if_due(&self) -> Due {
+    async fn reload_if_due(&self, loader: Arc<dyn Loader>) -> Due {
         let Some(engine) = self.engine.upgrade() else { return Due::Never };
         let cache = Cache { engine, instance: self.instance.clone() };
-        match cache.fresh_copy(&self.target) {
-            Some(copy) if copy.class == Class::Null => return Due::Never,
-            Some(copy) => return Due::At(copy.fresh_until),
-            None => {}
+        if let Some(copy) = cache.fresh_copy(&self.target) {
+            return next_due(&copy);
         }
         let start = (Role::Caller, Next::Refresh);
         let mut call = Call::new(cache, [self.target.clone()], start, Enclosing::default());
         let has_begun = call.lookups[0].begin_due_refresh(&call.cache);
-        let Some(task) = has_begun.then(|| refresh(call, self.loader.clone())).flatten() else {
+        let Some(task) = has_begun.then(|| refresh(call, loader)).flatten() else {
             return Due::Unknown;
         };
         task.await.ok().flatten().unwrap_or(Due::Unknown)

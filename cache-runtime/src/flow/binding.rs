@@ -1,6 +1,7 @@
 //! One key on the runtime that was current when it was made, and all that can be done to it.
 
 use std::any::TypeId;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,17 +11,18 @@ use tokio::runtime::Handle;
 use super::cache::{Cache, Target};
 use super::call::Call;
 use super::flight::Role;
+use super::lease::Lease;
 use super::load::Load;
 use super::lookup::Next;
-use super::nesting::Enclosing;
-use super::outcome::{Hit, Outcome};
+use super::nesting::{Enclosing, Interest};
+use super::outcome::{Hit, Loader, Outcome};
 use super::run::run;
 use super::step::Step;
 use super::tally::Called;
 use super::{claim, read, scope};
 use crate::error::Error;
 use crate::function::{Function, Hooks, Tier, Value, ValueKind};
-use crate::key::{Key, KeyError};
+use crate::key::{Identity, Key, KeyError};
 use crate::store::Effect;
 
 /// A cached value, as [`Entry::peek`](crate::Entry::peek) found it.
@@ -37,6 +39,8 @@ pub struct Peeked<V> {
     pub stale: bool,
 }
 
+type Describe<'a> = &'a dyn Fn(Option<&Key>) -> Hooks;
+
 pub(crate) struct Binding {
     pub(crate) cache: Cache,
     pub(crate) target: Target,
@@ -45,30 +49,34 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    /// `instance` tells the function's instantiations apart, and `hooks` describes a new one.
+    /// `instance` tells the function's instantiations apart, and `describe` is asked about a new one,
+    /// with its first key.
     pub(crate) fn new(
         function: &'static Function,
-        (instance, hooks): (TypeId, &dyn Fn() -> Hooks),
-        key: Result<Key, KeyError>,
+        (instance, describe): (TypeId, Describe<'_>),
+        key: Result<Identity, KeyError>,
         tags: Result<Vec<Key>, KeyError>,
     ) -> Self {
         let engine = scope::engine();
-        let instance =
-            engine.local.functions[function.index()].find_or_add(instance, hooks).clone();
+        let hooks = || describe(key.as_ref().ok().map(|key| &key.written));
+        let instance = engine.local.functions[function.index()]
+            .find_or_add(instance, &engine.config, &hooks)
+            .clone();
         let (cache, is_keyed) = (Cache { engine, instance }, key.is_ok() && tags.is_ok());
-        if !is_keyed && cache.counters().unkeyed.raise() {
-            tracing::error!(
-                function = &*cache.function().name,
-                "a key or tag cannot be serialized, so such calls are not cached"
-            );
+        if !is_keyed {
+            cache.report_unkeyed();
         }
-        let key = key.unwrap_or_else(|_| Key::from_words(&[]));
+        let key = key.unwrap_or_else(|_| Key::from_words(&[]).into());
         Self { target: cache.target(key, tags.unwrap_or_default()), cache, is_keyed }
     }
 
     /// Calls the function.
     pub(crate) fn call(self) -> BoxFuture<'static, Step> {
-        let mut call = self.into_call();
+        let enclosing = Enclosing::of_call(self.cache.function());
+        if matches!(enclosing.interest, Interest::Uncached) {
+            return Box::pin(std::future::ready(Step::Missing(Lease::BARE)));
+        }
+        let mut call = self.into_call(enclosing);
         Box::pin(async move {
             run(&mut call).await;
             Step::counted(call)
@@ -82,20 +90,28 @@ impl Binding {
                 _ = self.invalidate(Effect::Drop).await;
                 return self.call().await;
             }
-            let mut call = self.starting(Role::Replacement, Next::Guard);
+            let enclosing = Enclosing::of_call(self.cache.function());
+            let mut call = self.starting((Role::Replacement, Next::Guard), enclosing);
             run(&mut call).await;
             Step::of(call)
         })
     }
 
-    /// Stores `value` in place of whatever is cached.
-    pub(crate) async fn set(self, value: Value) -> Result<(), Error> {
+    /// Stores `value` in place of whatever is cached. If the key is pinned, `loader` reloads it.
+    pub(crate) async fn set(
+        self,
+        value: Value,
+        loader: Option<Arc<dyn Loader>>,
+    ) -> Result<(), Error> {
+        if let (Some(loader), true) = (loader, self.is_keyed) {
+            self.cache.instance.pins.replace_arguments(self.target.key(), loader);
+        }
         if !self.is_cached() || (self.cache.hooks().kind)(&*value) == ValueKind::Error {
             return self.invalidate(Effect::Drop).await;
         }
         let if_cancelled =
             self.cache.engine.invalidator.promise(vec![self.target.at.change(Effect::Drop)]);
-        let mut call = self.starting(Role::Replacement, Next::Claim);
+        let mut call = self.starting((Role::Replacement, Next::Claim), Enclosing::unconcerned());
         claim::claim(&mut call).await;
         let stored = Load::begin(call).fill(value).await;
         if_cancelled.withdraw();
@@ -111,7 +127,9 @@ impl Binding {
 
     /// The value that a call would get without a load.
     pub(crate) async fn peek(self) -> Option<Peeked<Value>> {
-        let mut call = self.is_cached().then(|| self.starting(Role::Bystander, Next::Read))?;
+        let enclosing = Enclosing::of_call(self.cache.function());
+        let mut call =
+            self.is_cached().then(|| self.starting((Role::Bystander, Next::Read), enclosing))?;
         read::read(&mut call).await;
         let Outcome::Hit(value, hit) = call.outcome()? else { return None };
         let record = call.lookups[0].last_read.record.as_ref()?;
@@ -126,30 +144,31 @@ impl Binding {
             && !scope::in_transaction()
     }
 
-    fn into_call(self) -> Call {
+    fn into_call(self, enclosing: Enclosing) -> Call {
         let Cache { engine, instance } = &self.cache;
         if self.is_keyed {
-            let (function, key) = (instance.variant.index, self.target.key().words());
+            let (function, key) = (instance.variant.index, self.target.at.key.words());
             instance.tallies.count_call(instance.copies.thread(), Called { engine, function, key });
         }
-        if self.is_cached() {
+        let start = if self.is_cached() {
             self.read_ahead();
-            self.starting(Role::Caller, Next::Look)
+            (Role::Caller, Next::Look)
         } else if scope::in_transaction() {
-            self.starting(Role::Bystander, Next::Load)
+            (Role::Bystander, Next::Load)
         } else {
-            self.starting(Role::Bystander, Next::Guard)
-        }
+            (Role::Bystander, Next::Guard)
+        };
+        self.starting(start, enclosing)
     }
 
-    fn starting(self, role: Role, next: Next) -> Call {
-        Call::new(self.cache, [self.target], (role, next), Enclosing::current())
+    fn starting(self, start: (Role, Next), enclosing: Enclosing) -> Call {
+        Call::new(self.cache, [self.target], start, enclosing)
     }
 
     /// At a function's first call, copies its other hot keys from the store.
     ///
     /// Only a call can tell the value's type. A tagged value cannot be checked without its tags,
-    /// which only its own arguments give.
+    /// nor a namesake without its identity, which only its own arguments give.
     fn read_ahead(&self) {
         let (Self { cache, target, .. }, done) = (self, &self.cache.instance.has_read_ahead);
         if done.load(Relaxed) || done.swap(true, Relaxed) {
@@ -159,9 +178,10 @@ impl Binding {
             return;
         };
         let mut keys = hotspot.keys_of(target.at.variant.index);
-        keys.retain(|key| key != target.key());
-        if cache.policy().tier == Tier::Both && target.at.tags.is_empty() && !keys.is_empty() {
-            let targets = keys.into_iter().map(|key| cache.target(key, Vec::new()));
+        keys.retain(|key| *key != target.at.key);
+        let is_bare = target.at.tags.is_empty() && target.longer.is_none();
+        if cache.policy().tier == Tier::Both && is_bare && !keys.is_empty() {
+            let targets = keys.into_iter().map(|key| cache.target(key.into(), Vec::new()));
             let start = (Role::Bystander, Next::Read);
             let mut call = Call::new(cache.clone(), targets, start, Enclosing::default());
             cache.engine.tasks.spawn_on(&host, async move { read::read(&mut call).await });

@@ -12,11 +12,14 @@ use super::setback::Setback;
 use crate::clock::Moment;
 use crate::function::policy::{Class, Policy};
 use crate::function::{Hooks, Strategy, Tier, Value};
-use crate::invalidation::{TagFloors, Tick};
-use crate::key::Key;
+use crate::invalidation::{Dependencies, TagFloors, Tick};
+use crate::key::{Identity, Key};
 use crate::local::{LocalCopy, Record};
 use crate::stats::Counters;
-use crate::store::{Address, Store, any_tag};
+use crate::store::{Address, Namesake, Store, any_tag};
+
+/// About what a dependency takes, with a share of its floor.
+const DEPENDENCY_WEIGHT: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Cache {
@@ -28,22 +31,32 @@ pub(crate) struct Cache {
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) at: Address,
+    /// Its identity, where that is longer than the written key.
+    pub(super) longer: Option<Key>,
     pub(super) tags: TagFloors,
 }
 
 impl Target {
+    /// What the process keeps it under.
     pub(super) fn key(&self) -> &Key {
-        &self.at.key
+        self.longer.as_ref().unwrap_or(&self.at.key)
     }
 }
 
 impl Cache {
-    pub(super) fn target(&self, key: Key, mut tags: Vec<Key>) -> Target {
+    pub(super) fn target(
+        &self,
+        Identity { written, longer }: Identity,
+        mut tags: Vec<Key>,
+    ) -> Target {
         if !tags.is_empty() {
             tags.push(any_tag());
         }
-        let floors = self.engine.local.tags.floors(&tags);
-        Target { at: Address { variant: self.instance.variant.clone(), key, tags }, tags: floors }
+        let (floors, variant) =
+            (self.engine.local.floors.of_tags(&tags), self.instance.variant.clone());
+        let namesake = longer.as_ref().filter(|_| self.store().is_some());
+        let namesake = namesake.map(|identity| Namesake::new(&variant.function, identity));
+        Target { at: Address { variant, key: written, tags, namesake }, longer, tags: floors }
     }
 
     pub(super) fn function(&self) -> &FunctionState {
@@ -51,7 +64,7 @@ impl Cache {
     }
 
     pub(super) fn policy(&self) -> &Policy {
-        &self.function().policy
+        &self.instance.policy
     }
 
     pub(super) fn counters(&self) -> &Counters {
@@ -101,13 +114,25 @@ impl Cache {
 
     pub(super) fn needs_pin(&self, key: &Key, record: &Record) -> bool {
         record.class == Class::Pinned
-            && !self.instance.pins.contains(key)
+            && !self.instance.pins.has_arguments(key)
             && self.class(key) == Class::Pinned
     }
 
     pub(super) fn setback(&self, target: &Target) -> Option<Setback> {
         let setback = self.instance.setbacks.get(target.key());
-        setback.filter(|setback| setback.as_of >= self.flight_time(target).floor)
+        setback.filter(|setback| {
+            let mut kept = setback.error.iter().map(|kept| &kept.basis.dependencies);
+            setback.as_of >= self.flight_time(target).floor && kept.all(Dependencies::are_current)
+        })
+    }
+
+    pub(super) fn report_unkeyed(&self) {
+        if self.counters().unkeyed.raise() {
+            tracing::error!(
+                function = &*self.function().name,
+                "a key or tag cannot be serialized, so such calls are not cached"
+            );
+        }
     }
 
     /// The copy in the process, unless it is known to be invalidated.
@@ -117,7 +142,8 @@ impl Cache {
         }
         let mut record = self.instance.copies.visit(target.key(), |copy| {
             let floor = self.function().floor.get().max(copy.tags.highest());
-            (copy.record.as_of >= floor).then(|| copy.record.clone())
+            let is_current = copy.record.dependencies.are_current();
+            (is_current && copy.record.as_of >= floor).then(|| copy.record.clone())
         })??;
         if record.class != Class::Null {
             record.class = self.class(target.key());
@@ -142,7 +168,7 @@ impl Cache {
             && engine
                 .hotspot
                 .as_ref()
-                .is_some_and(|it| it.is_hot(target.at.variant.index, target.key()));
+                .is_some_and(|it| it.is_hot(target.at.variant.index, &target.at.key));
         let lead = is_hot.then(|| {
             let life = record.fresh_until.since(record.born);
             self.function().load_time.lead(life, engine.config.hotspot.refresh_before)
@@ -200,8 +226,9 @@ impl Cache {
         if self.needs_pin(key, record) { Moment::PAST } else { freshness.quiet_until(put_off) }
     }
 
-    pub(super) fn weigh(&self, value: &Value, encoded: usize) -> u32 {
+    pub(super) fn weigh(&self, value: &Value, encoded: usize, dependencies: &Dependencies) -> u32 {
         let weight = self.hooks().weigh.as_ref().map_or(encoded, |weigh| weigh(&**value));
+        let weight = weight.saturating_add(DEPENDENCY_WEIGHT * dependencies.members().len());
         u32::try_from(weight).unwrap_or(u32::MAX)
     }
 }

@@ -34,7 +34,8 @@ impl Call {
 
     /// A refresh of a key that may have no value, unless a load of it is under way.
     pub(crate) fn refresh(cache: Cache, target: Target) -> Option<Self> {
-        let mut call = Self::new(cache, [target], (Role::Caller, Next::Read), Enclosing::current());
+        let mut call =
+            Self::new(cache, [target], (Role::Caller, Next::Read), Enclosing::unconcerned());
         let lookup = &mut call.lookups[0];
         (lookup.hold_up(&call.enclosing).is_ok() && lookup.begin_refresh(&call.cache))
             .then_some(call)

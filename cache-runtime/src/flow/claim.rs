@@ -202,7 +202,7 @@ fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
         Role::Bystander => return None,
         Role::Replacement => (View::default(), Mode::Beside),
         _ if lookup.lease_wait.is_some_and(has_given_up) => (lookup.last_read.view?, Mode::Beside),
-        Role::Caller | Role::Refresh => (lookup.last_read.view?, Mode::Exclusive),
+        Role::Caller | Role::Refresh | Role::Reload => (lookup.last_read.view?, Mode::Exclusive),
     };
     let settings = &cache.engine.config.refresh;
     Some(Claim {
@@ -227,7 +227,9 @@ fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
             lookup.next = Next::Read;
         }
         // A caller that reloads a stale value has that to return.
-        Claimed::Held(_) if lookup.outcome.is_some() => lookup.put_off(cache),
+        Claimed::Held(_) if lookup.role() == Role::Refresh && lookup.outcome.is_some() => {
+            lookup.put_off(cache);
+        }
         Claimed::Held(left) => {
             let ends = cache.now() + left;
             lookup.wait_for(

@@ -1,45 +1,38 @@
 //! The fill step: a loaded value becomes an envelope in the store, and a copy in the process.
 
+use futures_util::future::join_all;
 use smallvec::SmallVec;
 
-use super::cache::{Cache, Target};
+use super::cache::Cache;
 use super::call::{Call, at};
 use super::flight::{Ending, Role};
+use super::inputs::{Basis, Quality, Used};
 use super::lookup::{Lookup, Next};
 use super::outcome::Outcome;
 use super::renewal::SentClaim;
-use super::scope;
+use super::wrap::{Making, wrap};
+use super::{scope, tokens};
 use crate::clock::Moment;
-use crate::envelope::{Envelope, Provenance, Revision};
 use crate::error::Error;
-use crate::function::policy::Class;
 use crate::function::{Tier, Value, ValueKind};
-use crate::invalidation::Tick;
+use crate::invalidation::{Tick, Watch};
 use crate::local::{Home, Record};
-use crate::payload::{Payload, Unshareable};
 use crate::store::{Effect, Grant, Settled, Settlement, Write};
 
 /// When a load began.
-#[derive(Clone, Copy)]
 pub(super) struct Began {
     pub(super) tick: Tick,
     pub(super) at: Moment,
-}
-
-/// How a new value came about.
-#[derive(Clone, Copy)]
-pub(crate) struct Making {
-    /// Its revision in the store, if it is to be shared.
-    pub(crate) shared_as: Option<Revision>,
-    /// Whether it replaces no other.
-    pub(crate) is_first: bool,
-    pub(crate) began: Tick,
+    /// For the tags that only its values will tell.
+    pub(super) watch: Option<Watch>,
 }
 
 /// One key during the fill.
 struct Filling<'a> {
     lookup: &'a mut Lookup,
+    /// Absent where the store is not to be told.
     grant: Option<Grant>,
+    basis: Basis,
     record: Record,
     write: Write,
 }
@@ -48,7 +41,7 @@ struct Filling<'a> {
 /// replacement's invalidation does.
 pub(super) async fn fill(
     call: &mut Call,
-    began: Began,
+    (began, used): (&Began, Used),
     values: impl IntoIterator<Item = Value>,
 ) -> Result<(), Error> {
     let Call { cache, lookups, .. } = call;
@@ -56,20 +49,10 @@ pub(super) async fn fill(
     let ended = cache.tick();
     let mut fillings: SmallVec<[Filling<'_>; 1]> = SmallVec::new();
     for (lookup, value) in at(lookups, Next::Load).zip(values) {
-        let kind = (cache.hooks().kind)(&*value);
-        if lookup.role() == Role::Bystander || kind == ValueKind::Error {
-            lookup.set_back(cache, began.tick, None);
-            lookup.seat.end(Ending::Failed);
-            (lookup.outcome, lookup.next) = (Some(Outcome::Loaded(value)), Next::Done);
-            continue;
-        }
-        let grant =
-            if let Some(SentClaim::Granted(grant)) = lookup.claim { Some(grant) } else { None };
-        let (shared_as, is_first) =
-            (grant.map(|it| it.revision), lookup.last_read.record.is_none());
-        let making = Making { shared_as, is_first, began: began.tick };
-        let (record, write) = wrap(cache, &lookup.target, value, making);
-        fillings.push(Filling { lookup, grant, record, write });
+        fillings.extend(Filling::new(lookup, cache, value, (began, used.clone())));
+    }
+    if fillings.iter().any(|filling| !filling.basis.dependencies.is_empty()) {
+        Box::pin(join_all(fillings.iter_mut().map(|it| it.list_dependencies(cache)))).await;
     }
 
     let sent = cache.tick();
@@ -86,6 +69,7 @@ pub(super) async fn fill(
         let is_current = filling.keep(cache, settled, began, sent);
         let Filling { lookup, record, .. } = filling;
         cache.instance.setbacks.forget(lookup.target.key());
+        lookup.basis = Basis::of(record, Quality::Sound);
         lookup.share(
             Outcome::Loaded(record.value.clone()),
             if is_current { ended } else { began.tick },
@@ -107,7 +91,44 @@ pub(super) async fn fill(
     announced
 }
 
-impl Filling<'_> {
+impl<'a> Filling<'a> {
+    /// `None` for a value that only answers its own call.
+    fn new(
+        lookup: &'a mut Lookup,
+        cache: &Cache,
+        value: Value,
+        (began, used): (&Began, Used),
+    ) -> Option<Self> {
+        let is_error = (cache.hooks().kind)(&*value) == ValueKind::Error;
+        let watch = began.watch.as_ref().filter(|_| !is_error);
+        let basis = used.with_tags(cache, &value, watch).into_basis(&lookup.target);
+        let basis = basis.no_later_than(began.tick, began.at);
+        if lookup.role() == Role::Bystander || is_error {
+            let quality = if is_error { Quality::Makeshift } else { basis.quality };
+            lookup.basis = Basis { quality, ..basis };
+            lookup.set_back(cache, began.tick, None);
+            lookup.seat.end(Ending::Failed);
+            (lookup.outcome, lookup.next) = (Some(Outcome::Loaded(value)), Next::Done);
+            return None;
+        }
+        let grant =
+            if let Some(SentClaim::Granted(grant)) = lookup.claim { Some(grant) } else { None };
+        let (shared_as, replaces) = (grant.map(|it| it.revision), lookup.last_read.record.as_ref());
+        let making = Making { shared_as, replaces, basis: &basis, began: began.tick };
+        let (record, write) = wrap(cache, &lookup.target, value, &making);
+        Some(Self { lookup, grant, basis, record, write })
+    }
+
+    async fn list_dependencies(&mut self, cache: &Cache) {
+        if let (Some(grant), Write::Fill { envelope, keep_for }) = (&self.grant, &mut self.write)
+            && !self.basis.dependencies.is_empty()
+            && !tokens::list(cache, (envelope, *keep_for), &self.basis, grant.claim.view.server)
+                .await
+        {
+            self.grant = None;
+        }
+    }
+
     fn settlement(&self) -> Option<Settlement<'_>> {
         Some(Settlement {
             at: &self.lookup.target.at,
@@ -118,21 +139,33 @@ impl Filling<'_> {
 
     /// Keeps a copy, if the store's answer to what was `sent` allows it. Says whether nothing has
     /// invalidated the load, so that calls which came while it ran can have its value too.
-    fn keep(&mut self, cache: &Cache, settled: Option<Settled>, began: Began, sent: Tick) -> bool {
-        let Self { lookup, grant, record, write } = self;
+    fn keep(&mut self, cache: &Cache, settled: Option<Settled>, began: &Began, sent: Tick) -> bool {
+        let Self { lookup, grant, basis, record, write } = self;
         if let (Some(_), Some(grant), Some(renewals)) = (settled, grant, &cache.engine.renewals) {
             renewals.remove(&grant.claim);
             lookup.claim = None;
         }
-        match (settled, write) {
-            (Some(Settled::Fenced), _) => return false,
-            (Some(Settled::Outrun), Write::Fill { .. }) => return true,
-            (Some(Settled::Accepted), Write::Fill { .. }) => {
-                (record.as_of, record.home) = (sent, Home::Store);
+        let local = &cache.engine.local;
+        let is_shared = matches!(write, Write::Fill { .. });
+        // The store vouches for dependencies only where it has been given their list.
+        let vouched = settled.filter(|_| is_shared || basis.dependencies.is_empty());
+        if vouched == Some(Settled::Accepted) {
+            record.as_of = sent;
+            record.home = if is_shared { Home::Store } else { Home::Process };
+        } else {
+            // It is trusted no further than what it was made from.
+            record.checked = basis.checked;
+            let gap = local.gap.get();
+            if basis.as_of < gap {
+                record.as_of = record.as_of.min(gap.previous());
             }
-            (Some(Settled::Accepted), Write::Remove) => record.as_of = sent,
-            // No other process's value takes the place of one that cannot be shared.
-            (Some(Settled::Outrun), Write::Remove) | (None, _) => record.checked = began.at,
+        }
+        if settled == Some(Settled::Fenced) || !basis.dependencies.are_current() {
+            return false;
+        }
+        // No other process's value takes the place of one that cannot be shared.
+        if settled == Some(Settled::Outrun) && is_shared {
+            return true;
         }
         let target = &lookup.target;
         let freshness = cache.judge(target, record);
@@ -141,73 +174,10 @@ impl Filling<'_> {
 
         // Without the store, only what this process has heard can outdate the value. That is not
         // enough under `tier = "redis"`, so there those who came during the load start another.
-        settled.is_some()
+        vouched.is_some()
             || cache.policy().tier != Tier::Redis
                 && began.tick >= cache.flight_time(target).floor
                 && !lookup.seat.is_voided(began.tick)
                 && freshness.is_trusted()
     }
-}
-
-/// Gives a new value its lifetime, and its envelope if it can be shared.
-pub(crate) fn wrap(
-    cache: &Cache,
-    target: &Target,
-    value: Value,
-    making: Making,
-) -> (Record, Write) {
-    let (policy, hooks) = (cache.policy(), cache.hooks());
-    let is_null = (hooks.kind)(&*value) == ValueKind::Null;
-    let class = if is_null { Class::Null } else { cache.class(target.key()) };
-    let own_ttl = hooks.ttl_from.as_ref().map(|ttl_from| ttl_from(&*value));
-    let ttl = match class {
-        Class::Null => {
-            policy.jittered(own_ttl.map_or(policy.null_ttl, |it| it.min(policy.null_ttl)))
-        }
-        Class::Pinned if making.is_first => policy.first_period(),
-        Class::Pinned | Class::Ordinary => policy.jittered(own_ttl.unwrap_or(policy.ttl)),
-    };
-    let checked = cache.now();
-    let born = checked - cache.engine.local.clock.lag();
-    let fresh_until = if ttl.is_zero() { Moment::PAST } else { born + ttl };
-    let revision = making.shared_as.unwrap_or_else(|| Revision(cache.engine.serial()));
-
-    let (payload, encoded) = if is_null { (None, 0) } else { encode(cache, &value, making) };
-    let write = if (is_null || payload.is_some()) && !ttl.is_zero() {
-        let envelope =
-            Envelope { payload, revision, born, fresh_until, provenance: Provenance::Load };
-        let keep_for = envelope.keep_for(born, policy.grace(class).longest());
-        Write::Fill { envelope, keep_for }
-    } else {
-        Write::Remove
-    };
-    let (weight, as_of, home) = (cache.weigh(&value, encoded), making.began, Home::Process);
-    (Record { value, as_of, fresh_until, born, checked, revision, weight, class, home }, write)
-}
-
-/// The value's payload, if it is to be shared and can be, and its encoded size.
-fn encode(cache: &Cache, value: &Value, making: Making) -> (Option<Payload>, usize) {
-    let Some(codec) = cache.hooks().codec else { return (None, 0) };
-    let payload = (codec.encode)(&**value);
-    let encoded = payload.as_ref().map_or(0, |payload| payload.bytes.len());
-    if making.shared_as.is_none() {
-        return (None, encoded);
-    }
-    let survives = |payload: &Payload| {
-        let decoded = (codec.decode)(&payload.bytes, payload.shape);
-        decoded.is_some_and(|decoded| codec.same.is_none_or(|same| same(&**value, &*decoded)))
-    };
-    let cause = match payload {
-        Ok(_) if encoded > cache.engine.config.max_value_bytes => {
-            "it is larger than `max_value_bytes`"
-        }
-        Ok(payload) if survives(&payload) => return (Some(payload), encoded),
-        Ok(_) | Err(Unshareable::ChangedBySerde) => "serde does not return it unchanged",
-        Err(Unshareable::Unserializable) => "it cannot be serialized",
-    };
-    if cache.counters().unshared.raise() {
-        let function = &*cache.function().name;
-        tracing::error!(function, "a value stays in its process, because {cause}");
-    }
-    (None, encoded)
 }

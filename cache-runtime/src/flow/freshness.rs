@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::inputs::Quality;
 use super::outcome::Hit;
 use crate::clock::Moment;
 use crate::function::Tier;
@@ -117,6 +118,11 @@ impl Freshness {
     /// How a call counts that it answers from `source`.
     pub(super) fn hit(&self, source: Hit) -> Hit {
         if self.is_stale() { Hit::Stale } else { source }
+    }
+
+    /// What it is to a load that uses it.
+    pub(super) fn quality(&self) -> Quality {
+        if self.is_stale() { Quality::Makeshift } else { Quality::Sound }
     }
 
     /// Until when hits may take it without a look at anything else: until it is due, or until

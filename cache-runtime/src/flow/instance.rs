@@ -7,10 +7,13 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::flight::Flights;
-use super::outcome::{Hit, Outcome};
+use super::inputs::Basis;
+use super::namesakes::Namesakes;
+use super::outcome::{Hit, Loader, Outcome};
 use super::setback::Setbacks;
 use super::tally::Tallies;
 use crate::clock::Moment;
+use crate::config::{Config, FunctionConfig};
 use crate::function::policy::{Class, Policy};
 use crate::function::registry::Named;
 use crate::function::{Function, Hooks, Strategy, Tier};
@@ -22,11 +25,14 @@ use crate::pins::Pins;
 use crate::stats::{Counters, FunctionStats};
 use crate::store::{Effect, LONGEST_EXPIRY, Variant};
 
-/// A function's instantiations share a policy, counters and invalidations.
+/// A function's instantiations share their settings, counters and invalidations.
 pub(crate) struct FunctionState {
     pub(super) function: &'static Function,
     pub(super) name: Arc<str>,
-    pub(super) policy: Policy,
+    overrides: FunctionConfig,
+    tier: Tier,
+    /// The `propagate` option.
+    pub(super) propagates: bool,
     pub(super) counters: Counters,
     pub(super) load_time: LoadTime,
     /// Raised by `clear`.
@@ -35,10 +41,11 @@ pub(crate) struct FunctionState {
 }
 
 impl FunctionState {
-    pub(super) fn new(named: &Named, policy: Policy) -> Self {
+    pub(super) fn new(named: &Named, overrides: FunctionConfig, tier: Tier) -> Self {
         let (counters, load_time, floor, first) = Default::default();
         let (function, name) = (named.function, named.name.clone());
-        Self { function, name, policy, counters, load_time, floor, first }
+        let propagates = overrides.propagate.unwrap_or(function.spec.propagate);
+        Self { function, name, overrides, tier, propagates, counters, load_time, floor, first }
     }
 
     /// The instantiations that have been called.
@@ -55,10 +62,15 @@ impl FunctionState {
         Some(instance)
     }
 
-    pub(super) fn find_or_add(&self, id: TypeId, hooks: &dyn Fn() -> Hooks) -> &Arc<Instance> {
+    pub(super) fn find_or_add(
+        &self,
+        id: TypeId,
+        config: &Config,
+        hooks: &dyn Fn() -> Hooks,
+    ) -> &Arc<Instance> {
         let mut place = &self.first;
         loop {
-            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, hooks())));
+            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, config, hooks())));
             if instance.id == id {
                 return instance;
             }
@@ -86,10 +98,12 @@ pub(super) struct Instance {
     pub(super) copies: Copies,
     pub(super) tallies: Tallies,
     pub(super) hooks: Hooks,
+    pub(super) policy: Policy,
     pub(super) variant: Arc<Variant>,
-    pub(super) flights: Flights<Outcome>,
+    pub(super) flights: Flights<(Outcome, Basis)>,
     pub(super) setbacks: Setbacks,
-    pub(super) pins: Arc<Pins>,
+    pub(super) pins: Arc<Pins<Arc<dyn Loader>>>,
+    pub(super) namesakes: Namesakes,
     /// Set once the key has come out differently in another task.
     pub(super) loads_in_caller: AtomicBool,
     pub(super) has_read_ahead: AtomicBool,
@@ -97,8 +111,15 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    fn new(state: &FunctionState, id: TypeId, hooks: Hooks) -> Self {
-        let policy = &state.policy;
+    fn new(state: &FunctionState, id: TypeId, config: &Config, hooks: Hooks) -> Self {
+        // Only now, since a duration's expression may need what the application loads later.
+        let policy = Policy::new((state.function, &hooks), config, &state.overrides, state.tier);
+        // A build without `tags_from` stores values that lack those tags.
+        let types = [
+            hooks.value_type,
+            &hooks.generics,
+            hooks.tags_from.as_ref().map_or("", |_| "+tags_from"),
+        ];
         let max_entries = if policy.tier == Tier::Redis { 0 } else { policy.max_entries };
         let longest_lived = match policy.strategy {
             Strategy::NeverExpire => Class::Pinned,
@@ -107,7 +128,11 @@ impl Instance {
         let variant = Variant {
             function: state.name.clone(),
             index: state.function.index(),
-            id: format!("{}:{:016x}", state.function.spec.version, xxh3_64(hooks.types.as_bytes())),
+            id: format!(
+                "{}:{:016x}",
+                state.function.spec.version,
+                xxh3_64(types.concat().as_bytes())
+            ),
             lasting: policy.outlasts(LONGEST_EXPIRY),
             grace: policy.grace(longest_lived).longest(),
         };
@@ -116,26 +141,39 @@ impl Instance {
             copies: Copies::new(max_entries, policy.max_bytes),
             tallies: Tallies::new(),
             hooks,
+            policy,
             variant: Arc::new(variant),
             flights: Flights::new(),
             setbacks: Setbacks::default(),
             pins: Arc::default(),
+            namesakes: Namesakes::default(),
             loads_in_caller: AtomicBool::new(false),
             has_read_ahead: AtomicBool::new(false),
             next: OnceLock::new(),
         }
     }
 
-    /// Applies an invalidation of one key. The flight comes first, so that it keeps nothing after.
-    pub(super) fn invalidate(&self, key: &Key, effect: Effect, floor: Tick, now: Moment) {
-        self.flights.void(key, floor);
-        match effect {
-            Effect::Drop => self.copies.remove_if(key, |_| true),
-            Effect::Expire => self.copies.expire(key, now),
-            Effect::KeepOnly(kept) => self.copies.remove_if(key, |record| record.revision != kept),
-        }
-        self.setbacks.forget(key);
-        self.pins.outdate(key);
+    /// Applies an invalidation of one written key.
+    pub(super) fn invalidate(&self, written: &Key, effect: Effect, floor: Tick, now: Moment) {
+        self.namesakes.visit(written, |key| {
+            // The flight comes first, so that it keeps nothing after.
+            self.flights.void(key, floor);
+            match effect {
+                Effect::Drop => self.copies.remove_if(key, |_| true),
+                Effect::Expire => self.copies.expire(key, now),
+                Effect::KeepOnly(kept) => self.copies.remove_if(key, |it| it.revision != kept),
+            }
+            self.setbacks.forget(key);
+            self.pins.outdate(key);
+        });
+    }
+
+    /// Whether anything is kept under the key. All but a flight begin only while it has one.
+    pub(super) fn knows(&self, key: &Key) -> bool {
+        self.flights.contains(key)
+            || self.copies.visit(key, |_| ()).is_some()
+            || self.setbacks.get(key).is_some()
+            || self.pins.contains(key)
     }
 
     /// Frees all that it holds.

@@ -1,6 +1,6 @@
 //! What generated code holds while it runs the body.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use futures_util::future::BoxFuture;
 
@@ -13,15 +13,30 @@ use crate::function::Value;
 use crate::guard::Rejected;
 
 /// The right to run a function's body. If it is dropped, the next waiter gets it at once.
-pub struct Lease(Option<Box<Load>>);
+pub struct Lease(Right);
+
+enum Right {
+    Load(Box<Load>),
+    /// To run it with no cache, guard or timeout around it.
+    Bare,
+    /// Only to hand over its [`Loader`], which nothing but generated code can make.
+    HandOver(mpsc::Sender<Arc<dyn Loader>>),
+}
 
 impl Lease {
-    /// For a body that runs with no cache, guard or timeout around it.
-    pub(crate) const BARE: Self = Self(None);
+    pub(crate) const BARE: Self = Self(Right::Bare);
 
     /// The lease of a call that has been run, if it has keys to load.
+    #[expect(clippy::result_large_err, reason = "most calls come back, and a box would cost each")]
     pub(crate) fn of(call: Call) -> Result<Self, Call> {
-        if call.has(Next::Load) { Ok(Self(Some(Load::begin(call)))) } else { Err(call) }
+        if call.has(Next::Load) { Ok(Self(Right::Load(Load::begin(call)))) } else { Err(call) }
+    }
+
+    /// The loader that `flow` would spawn, if it had a lease. The body does not run.
+    pub(crate) fn loader_of(flow: impl FnOnce(Self)) -> Option<Arc<dyn Loader>> {
+        let (sender, loader) = mpsc::channel();
+        flow(Self(Right::HandOver(sender)));
+        loader.try_recv().ok()
     }
 
     /// Runs the body in this task.
@@ -33,7 +48,11 @@ impl Lease {
         &self,
         body: F,
     ) -> impl Future<Output = Result<F::Output, Rejected>> + use<F> {
-        self.0.as_deref().map_or_else(Surroundings::unchanged, Load::start_body).around(body)
+        self.surroundings().around(body)
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        if let Right::Load(load) = &self.0 { load.start_body() } else { Surroundings::unchanged() }
     }
 
     /// Runs the body in a task of its own, which finishes even if the caller leaves.
@@ -47,34 +66,43 @@ impl Lease {
         loader: Arc<dyn Loader>,
     ) -> BoxFuture<'static, Result<Outcome, OwnError>> {
         Box::pin(async move {
-            let Some(load) = self.0 else {
-                return loader.load().await.map(Outcome::Loaded).map_err(|(error, _)| error);
-            };
-            background::load(load, loader).await
+            match self.0 {
+                Right::Load(load) => background::load(load, loader).await,
+                Right::Bare => loader.load().await.map(Outcome::Loaded).map_err(|(error, _)| error),
+                Right::HandOver(to) => {
+                    _ = to.send(loader);
+                    std::future::pending().await
+                }
+            }
         })
     }
 
     /// Stores the value that the body made, and hands it to those who wait.
     pub(crate) fn fill(self, value: Value) -> BoxFuture<'static, Outcome> {
         Box::pin(async move {
-            let Some(mut load) = self.0 else { return Outcome::Loaded(value) };
-            // A call does not fail with the store, which replays what it is owed.
-            _ = load.fill(value.clone()).await;
+            if let Some(mut load) = self.into_load() {
+                // A call does not fail with the store, which replays what it is owed.
+                _ = load.fill(value.clone()).await;
+            }
             Outcome::Loaded(value)
         })
     }
 
     /// Ends a load that gave an error. Returns a stale value if one stands in for it.
     pub(crate) fn fail(self, failure: &Failure) -> Option<Value> {
-        self.0?.fail(failure)
+        self.into_load()?.fail(failure)
     }
 
     /// Ends a load that has timed out.
     pub(crate) fn time_out(self, why: Rejected) -> Outcome {
-        let outcome = self.0.and_then(|mut load| {
+        let outcome = self.into_load().and_then(|mut load| {
             load.time_out(&why);
             load.call.outcome()
         });
         outcome.unwrap_or(Outcome::Refused(why))
+    }
+
+    fn into_load(self) -> Option<Box<Load>> {
+        if let Right::Load(load) = self.0 { Some(load) } else { None }
     }
 }

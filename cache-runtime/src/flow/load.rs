@@ -8,16 +8,19 @@ use std::task::{Context, Poll};
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::{Instrument, Span};
 
+use super::cache::Cache;
 use super::call::{Call, at};
 use super::fill::{Began, fill};
 use super::flight::{Role, Stage};
+use super::inputs::{Basis, Inputs, Quality, Used};
 use super::lookup::{Lookup, Next};
-use super::nesting::{Enclosing, WaitNode};
-use super::outcome::{Failure, Loader, Outcome, OwnError};
-use super::scope;
+use super::nesting::{Enclosing, Interest, WaitNode};
+use super::outcome::{Cause, Failure, Loader, Outcome, OwnError};
+use super::scope::{self, Nested};
 use crate::error::Error;
-use crate::function::Value;
+use crate::function::{Strategy, Value};
 use crate::guard::{Rejected, Verdict};
+use crate::store::Effect;
 
 pub(super) struct Load {
     pub(super) call: Call,
@@ -48,11 +51,21 @@ impl Surroundings {
     ) -> impl Future<Output = Result<F::Output, Rejected>> {
         let Self { enclosing, span, mut timeout } = self;
         let mut body = Box::pin(enclosing.scope(body).instrument(span));
-        poll_fn(move |context| match body.as_mut().poll(context) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => poll_timeout(&mut timeout, context).map(Err),
+        poll_fn(move |context| {
+            let _nested = Nested::enter();
+            match body.as_mut().poll(context) {
+                Poll::Ready(output) => Poll::Ready(Ok(output)),
+                Poll::Pending => poll_timeout(&mut timeout, context).map(Err),
+            }
         })
     }
+}
+
+/// Runs a body so that the cached functions which it calls only run theirs.
+pub(crate) async fn uncached<F: Future>(body: F) -> F::Output {
+    let mut surroundings = Surroundings::unchanged();
+    surroundings.enclosing.interest = Interest::Uncached;
+    surroundings.around(body).await.expect("it has no timeout")
 }
 
 fn poll_timeout(
@@ -66,7 +79,9 @@ fn poll_timeout(
 impl Load {
     pub(super) fn begin(mut call: Call) -> Box<Self> {
         let Call { cache, enclosing, lookups, permit } = &mut call;
-        let began = Began { tick: cache.tick(), at: cache.now() };
+        let local = &cache.engine.local;
+        let watch = cache.hooks().tags_from.as_ref().map(|_| local.floors.watch(&local.ticker));
+        let began = Began { tick: cache.tick(), at: cache.now(), watch };
         let takeover = began.at + cache.engine.config.refresh.takeover_after;
         let mut node = None::<Arc<WaitNode>>;
         for lookup in at(lookups, Next::Load).filter(|lookup| lookup.role() != Role::Bystander) {
@@ -75,7 +90,13 @@ impl Load {
         }
         let held =
             permit.as_ref().map_or_else(|| enclosing.held.nested(), |it| enclosing.held.with(it));
-        let inner = Enclosing { held, node: node.or_else(|| enclosing.node.clone()) };
+        // A value that is not kept depends on nothing, unless a load is made from it.
+        let interest = if node.is_some() || enclosing.inputs().is_some() {
+            Interest::Inputs(Arc::default())
+        } else {
+            enclosing.interest.clone()
+        };
+        let inner = Enclosing { held, node: node.or_else(|| enclosing.node.clone()), interest };
         Box::new(Self { call, began, inner, running_since: OnceLock::new() })
     }
 
@@ -107,17 +128,36 @@ impl Load {
 
     pub(super) async fn fill(&mut self, value: Value) -> Result<(), Error> {
         self.end_body(Verdict::Success);
-        fill(&mut self.call, self.began, [value]).await
+        let used = self.used();
+        fill(&mut self.call, (&self.began, used), [value]).await
+    }
+
+    fn used(&self) -> Used {
+        self.inner.inputs().map(|inputs| Inputs::take(inputs)).unwrap_or_default()
     }
 
     /// Ends a load that gave an error. Returns a stale value if one stands in for it.
     pub(super) fn fail(&mut self, failure: &Failure) -> Option<Value> {
-        self.end_body(failure.verdict);
+        self.end_body(if failure.cause == Cause::Outage {
+            Verdict::Failure
+        } else {
+            Verdict::Success
+        });
+        let used = self.used();
         let Call { cache, lookups, .. } = &mut self.call;
         cache.counters().load_failures.add(1);
         for lookup in at(lookups, Next::Load) {
-            lookup.set_back(cache, self.began.tick, failure.shared.as_ref());
-            lookup.fail(cache, failure.shared.clone().map(Outcome::Error));
+            let basis = used.clone().into_basis(&lookup.target);
+            lookup.basis = Basis { quality: Quality::Makeshift, ..basis };
+            if failure.cause == Cause::Gone && lookup.role() != Role::Bystander {
+                drop_old_value(lookup, cache);
+            }
+            // A pin's arguments may be what has failed, and a caller's may do better.
+            let is_pinned =
+                lookup.role() == Role::Refresh && cache.policy().strategy == Strategy::NeverExpire;
+            let shared = failure.shared.as_ref().filter(|_| !is_pinned);
+            lookup.set_back(cache, self.began.tick, shared);
+            lookup.fail(cache, shared.cloned().map(Outcome::Error));
         }
         match &lookups[0].outcome {
             Some(Outcome::Loaded(stand_in)) => Some(stand_in.clone()),
@@ -151,6 +191,14 @@ impl Load {
         if let Some(permit) = self.call.permit.take() {
             permit.finish(verdict);
         }
+    }
+}
+
+/// For a row that is gone. A key that had no value costs the fleet no message.
+fn drop_old_value(lookup: &mut Lookup, cache: &Cache) {
+    cache.instance.pins.unpin(lookup.target.key());
+    if lookup.last_read.record.take().is_some() || lookup.role() == Role::Replacement {
+        cache.engine.invalidator.owe(&lookup.target.at.change(Effect::Drop));
     }
 }
 

@@ -7,11 +7,10 @@ use std::time::Duration;
 use super::freshness::Hearing;
 use super::instance::{FunctionState, Instance};
 use crate::clock::{Clock, Moment, Throttle};
-use crate::config::{Config, FunctionConfig};
+use crate::config::Config;
 use crate::error::Error;
-use crate::function::policy::Policy;
 use crate::function::{Strategy, Tier, registry};
-use crate::invalidation::{Floor, Tags, Tick, Ticker, Watches};
+use crate::invalidation::{Floor, Floors, Tick, Ticker};
 use crate::key::Key;
 use crate::redis::LinkEvent;
 use crate::store::{Change, Event};
@@ -35,9 +34,8 @@ pub(crate) struct LocalTier {
     trusted_until: AtomicU64,
     /// [`TRUST_BOUND`], less what the clock can be behind at either end.
     trust_lasts: Duration,
-    pub(super) tags: Tags,
+    pub(crate) floors: Arc<Floors>,
     pub(crate) ticker: Ticker,
-    pub(crate) watches: Watches,
     /// Raised when a server is lost, since nobody will then say that a lease on it has ended.
     pub(super) outage: Floor,
     namespace: String,
@@ -54,14 +52,10 @@ impl LocalTier {
                 return Err(Error::Config { setting: format!("functions.{name}"), problem });
             }
         }
-        let none = FunctionConfig::default();
         let functions = registry::all().iter().zip(overrides).map(|(named, own)| {
             let tier =
                 if sharing == Sharing::Fleet { named.function.spec.tier } else { Tier::Local };
-            FunctionState::new(
-                named,
-                Policy::new(named.function, config, own.unwrap_or(&none), tier),
-            )
+            FunctionState::new(named, own.cloned().unwrap_or_default(), tier)
         });
         let trusted_until = if sharing == Sharing::Fleet { Moment::PAST } else { Moment::NEVER };
         Ok(Self {
@@ -70,9 +64,8 @@ impl LocalTier {
             gap: Floor::default(),
             trusted_until: AtomicU64::new(trusted_until.0),
             trust_lasts: TRUST_BOUND.saturating_sub(2 * clock.lag()),
-            tags: Tags::default(),
+            floors: Arc::default(),
             ticker: Ticker::default(),
-            watches: Watches::default(),
             outage: Floor::default(),
             namespace: config.namespace.clone(),
             gap_log: Throttle::default(),
@@ -97,7 +90,9 @@ impl LocalTier {
                 self.apply(&change, self.clock.now().min(self.trusted_until()));
             }
             Event::Wake { function, key } => {
-                self.instances_of(&function).for_each(|instance| instance.flights.wake(&key));
+                for instance in self.instances_of(&function) {
+                    instance.namesakes.visit(&key, |key| instance.flights.wake(key));
+                }
             }
             Event::Link(LinkEvent::HeardUpTo(moment)) => {
                 self.trusted_until.fetch_max((moment + self.trust_lasts).0, Ordering::AcqRel);
@@ -120,7 +115,6 @@ impl LocalTier {
     /// Applies an invalidation that was made at `moment`, in time that grows with neither the
     /// copies nor the flights.
     pub(super) fn apply(&self, change: &Change, moment: Moment) {
-        self.watches.hear(change);
         let floor = self.ticker.current();
         match change {
             Change::Key { function, key, effect } => {
@@ -128,18 +122,21 @@ impl LocalTier {
                 self.instances_of(function)
                     .for_each(|it| it.invalidate(key, *effect, floor, moment));
             }
-            Change::Tag(tag) => self.tags.raise(tag, floor),
+            Change::Tag(_) => {}
             Change::Clear(function) | Change::Overflow(function) => {
                 self.function(function).inspect(|function| function.floor.raise(floor));
             }
         }
+        self.floors.raise(change, &self.ticker);
     }
 
     /// Has the next call of a key that has turned hot work out again when to reload it.
     pub(super) fn turn_hot(&self, function: usize, key: &Key) {
         let function = &self.functions[function];
-        if function.policy.strategy == Strategy::LogicalExpire {
-            function.instances().for_each(|instance| instance.copies.end_quiet(key));
+        if function.function.spec.strategy == Strategy::LogicalExpire {
+            for instance in function.instances() {
+                instance.namesakes.visit(key, |key| instance.copies.end_quiet(key));
+            }
         }
     }
 

@@ -1,13 +1,15 @@
 //! One key of a call: how far it has come, and the ways in which it can end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cache::{Cache, Target};
 use super::flight::{Ending, Member, Role, Seat};
+use super::inputs::{Basis, Inputs, Quality};
 use super::nesting::{Cycle, Enclosing, WaitEdge};
-use super::outcome::{Outcome, SharedError};
+use super::outcome::{Hit, Outcome, SharedError};
 use super::renewal::SentClaim;
-use super::setback::Setback;
+use super::setback::{KeptError, Setback};
 use crate::clock::Moment;
 use crate::function::Tier;
 use crate::function::policy::back_off;
@@ -48,10 +50,14 @@ pub(crate) enum Awaited {
 
 pub(super) struct Lookup {
     pub(super) target: Target,
-    pub(super) seat: Seat<Outcome>,
+    pub(super) seat: Seat<(Outcome, Basis)>,
     pub(super) next: Next,
     /// A caller that reloads a due value has this already, and keeps it if the reload is put off.
     pub(super) outcome: Option<Outcome>,
+    /// What the outcome rests on.
+    pub(super) basis: Basis,
+    /// The load that is to be told of that.
+    input_of: Option<Arc<Inputs>>,
     pub(super) last_read: LastRead,
     pub(super) claim: Option<SentClaim>,
     pub(super) wait_until: Moment,
@@ -87,13 +93,22 @@ impl Lookup {
         (role, next): (Role, Next),
         within: &Enclosing,
     ) -> Self {
-        let since = cache.engine.local.ticker.current();
+        let (local, instance) = (&cache.engine.local, &cache.instance);
+        let input_of = within.inputs().cloned();
+        input_of.as_ref().inspect(|inputs| inputs.note_call(&target, &local.floors));
+        let since = local.ticker.current();
         let member = |id| Member { id, since, role, holds_permit: !within.held.is_empty() };
+        let seat = instance.flights.join(target.key(), member);
+        if let Some(identity) = &target.longer {
+            instance.namesakes.add(identity, |key| instance.knows(key));
+        }
         Self {
-            seat: cache.instance.flights.join(target.key(), member),
+            seat,
             target,
             next,
             outcome: None,
+            basis: Basis::bare(Quality::Makeshift),
+            input_of,
             last_read: LastRead { record: None, view: None, as_of: Tick::FIRST, news: 0 },
             claim: None,
             wait_until: Moment::PAST,
@@ -120,8 +135,29 @@ impl Lookup {
     }
 
     /// Ceases to be part of the enclosing load, so as to go on in the background.
-    pub(super) fn detach(&mut self) {
+    pub(super) fn detach(&mut self, cache: &Cache) {
+        if let Some(inputs) = self.input_of.take() {
+            inputs.note_answer(&self.basis, &cache.engine.local.floors);
+        }
         (self.enclosing_waits, self.seat.member.holds_permit) = (None, false);
+    }
+
+    /// Whether it would hand a stale value to a load, although a reload is not backing off.
+    pub(super) fn should_reload(&self, cache: &Cache) -> bool {
+        self.input_of.is_some()
+            && self.role() == Role::Caller
+            && matches!(self.outcome, Some(Outcome::Hit(_, Hit::Stale)))
+            && !self.is_backing_off(cache)
+    }
+
+    pub(super) fn is_backing_off(&self, cache: &Cache) -> bool {
+        cache.setback(&self.target).is_some_and(|it| it.failures > 0 && cache.now() < it.retry_at)
+    }
+
+    /// Goes on for a new value. It keeps the stale one, in case a guard refuses the load.
+    pub(super) fn begin_reload(&mut self, cache: &Cache) {
+        self.seat.begin_reload(cache.flight_time(&self.target));
+        self.next = Next::Read;
     }
 
     /// Becomes the key's one refresh, unless a load is under way.
@@ -142,19 +178,27 @@ impl Lookup {
         (self.next, self.wait_until) = (Next::Wait(awaited), until);
     }
 
-    /// Ends with an outcome for itself and for every member that began by `as_of`.
+    /// Ends with an outcome that rests on [`Self::basis`], for itself and for every member that
+    /// began by `as_of`.
     pub(super) fn share(&mut self, outcome: Outcome, as_of: Tick) {
         if self.role() != Role::Bystander {
-            self.seat.end(Ending::Shared(outcome.clone(), as_of));
+            let is_stale = matches!(outcome, Outcome::Hit(_, Hit::Stale));
+            let ending = if is_stale { Ending::Stale } else { Ending::Shared };
+            self.seat.end(ending((outcome.clone(), self.basis.clone()), as_of));
         }
         (self.outcome, self.next) = (Some(outcome), Next::Done);
     }
 
     /// Ends with another member's outcome.
-    pub(super) fn take(&mut self, cache: &Cache, outcome: Outcome) {
+    pub(super) fn take(&mut self, cache: &Cache, (outcome, basis): (Outcome, Basis)) {
         cache.counters().coalesced.add(1);
-        self.outcome.get_or_insert(outcome);
+        if self.outcome.is_none() || self.role() == Role::Reload {
+            (self.outcome, self.basis) = (Some(outcome), basis);
+        }
         self.give_way();
+        if self.should_reload(cache) {
+            self.begin_reload(cache);
+        }
     }
 
     /// Ends, and leaves the key to the next member.
@@ -186,11 +230,12 @@ impl Lookup {
     /// Ends without a new value: with a stale one if that may stand in, or else with `outcome`.
     /// Without either, the waiting members load for themselves.
     pub(super) fn fail(&mut self, cache: &Cache, outcome: Option<Outcome>) {
-        (self.outcome, self.next) = (None, Next::Done);
+        (self.outcome, self.next, self.basis.quality) = (None, Next::Done, Quality::Makeshift);
         if matches!(self.role(), Role::Replacement | Role::Bystander) {
             self.outcome = outcome;
         } else if let Some((record, as_of)) = self.stand_in(cache) {
             cache.counters().stand_ins.add(1);
+            self.basis = Basis::of(&record, Quality::Makeshift);
             self.share(Outcome::Loaded(record.value), as_of);
         } else if let Some(outcome) = outcome {
             self.share(outcome, cache.tick());
@@ -204,13 +249,20 @@ impl Lookup {
         let error_ttl = cache.policy().error_ttl;
         let error = error.filter(|_| !error_ttl.is_zero());
         match self.role() {
-            Role::Refresh => cache.counters().refresh_failures.add(1),
+            Role::Refresh | Role::Reload => {
+                cache.counters().refresh_failures.add(1);
+                cache.instance.pins.doubt_arguments(self.target.key());
+            }
             Role::Caller if error.is_some() => {}
             Role::Caller | Role::Replacement | Role::Bystander => return,
         }
         let now = cache.now();
         let failures = cache.setback(&self.target).map_or(0, |it| it.failures).saturating_add(1);
-        let error = error.map(|error| (error.clone(), now + error_ttl));
+        let error = error.map(|error| KeptError {
+            error: error.clone(),
+            basis: self.basis.clone(),
+            until: now + error_ttl,
+        });
         self.remember(
             cache,
             Setback { as_of, failures, retry_at: now + back_off(failures), error },
@@ -261,6 +313,7 @@ impl Lookup {
         if self.next != Next::Done {
             self.give_way();
         }
+        self.detach(cache);
         cache.instance.flights.leave(self.target.key());
         self.release_claim(cache);
         if self.role() == Role::Refresh {

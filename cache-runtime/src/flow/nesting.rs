@@ -1,4 +1,4 @@
-//! Cached calls inside loads: which permits they inherit, and whether a wait would be a deadlock.
+//! Cached calls inside loads: which permits they inherit, where they report, and whether a wait would be a deadlock.
 //!
 //! Loads and flights make a wait-for graph. A flight waits for its loads, and a load for the flights
 //! that its body is calling into.
@@ -8,6 +8,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::inputs::Inputs;
+use super::instance::FunctionState;
 use crate::guard::Held;
 
 tokio::task_local! {
@@ -20,11 +22,43 @@ pub(super) struct Enclosing {
     pub(super) held: Held,
     /// Of the innermost load that others may be waiting for.
     pub(super) node: Option<Arc<WaitNode>>,
+    pub(super) interest: Interest,
+}
+
+/// What a body wants of the cached functions that it calls.
+#[derive(Clone, Default)]
+pub(super) enum Interest {
+    #[default]
+    None,
+    /// Its value will depend on their answers.
+    Inputs(Arc<Inputs>),
+    /// It runs for `uncached()`, and so do they.
+    Uncached,
 }
 
 impl Enclosing {
     pub(super) fn current() -> Self {
         ENCLOSING.try_with(Self::clone).unwrap_or_default()
+    }
+
+    /// For work that gives the enclosing load no answer.
+    pub(super) fn unconcerned() -> Self {
+        Self { interest: Interest::None, ..Self::current() }
+    }
+
+    /// As a call of this function finds it.
+    pub(super) fn of_call(function: &FunctionState) -> Self {
+        if function.propagates { Self::current() } else { Self::unconcerned() }
+    }
+
+    /// Whether a call of this function must go through the flow, even if it has a copy.
+    pub(super) fn is_interested_in(function: &FunctionState) -> bool {
+        let is_interested = |it: &Self| !matches!(it.interest, Interest::None);
+        function.propagates && ENCLOSING.try_with(is_interested).unwrap_or(false)
+    }
+
+    pub(super) fn inputs(&self) -> Option<&Arc<Inputs>> {
+        if let Interest::Inputs(inputs) = &self.interest { Some(inputs) } else { None }
     }
 
     pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {

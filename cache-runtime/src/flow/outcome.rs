@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::function::Value;
-use crate::guard::{Rejected, Verdict};
-use crate::key::{Key, KeyError};
+use crate::guard::Rejected;
+use crate::key::{Identity, KeyError};
 
 /// The answer for one key. Every member of its flight can have it.
 #[derive(Clone)]
@@ -40,8 +40,17 @@ pub type SharedError = Arc<dyn Fn() -> OwnError + Send + Sync>;
 pub struct Failure {
     /// Absent where the error cannot be cloned, so that waiters must run the body themselves.
     pub shared: Option<SharedError>,
-    /// Whether it counts against the breaker.
-    pub verdict: Verdict,
+    pub cause: Cause,
+}
+
+/// What an error says, going by `gone_if` and `failure_if`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The origin has failed, which counts against the breaker.
+    Outage,
+    /// The row is gone, and so the old value is wrong.
+    Gone,
+    Other,
 }
 
 /// The result of a body that ran in a task of its own.
@@ -50,7 +59,7 @@ pub type Loaded = Result<Value, (OwnError, Failure)>;
 /// A body with its owned arguments, under a background strategy.
 pub trait Loader: Send + Sync + 'static {
     /// Evaluates the `key(...)` option again, where there is one.
-    fn key(&self) -> Option<Result<Key, KeyError>>;
+    fn key(&self) -> Option<Result<Identity, KeyError>>;
 
     /// Runs the body once more.
     fn load(&self) -> BoxFuture<'static, Loaded>;

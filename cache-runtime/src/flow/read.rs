@@ -1,19 +1,24 @@
 //! The steps that find an answer without a load: look, join, read and filter.
 
+use futures_util::future::join_all;
 use smallvec::SmallVec;
 
 use super::cache::Cache;
 use super::call::{Call, at};
 use super::flight::{Role, Turn};
 use super::freshness::Freshness;
+use super::inputs::{Basis, Quality};
 use super::lookup::{Awaited, LastRead, Lookup, Next};
 use super::nesting::Enclosing;
 use super::outcome::{Hit, Outcome};
+use super::tokens;
 use crate::clock::Moment;
 use crate::envelope::{Envelope, Revision};
 use crate::error::RedisFault;
 use crate::function::policy::Class;
+use crate::invalidation::Dependencies;
 use crate::local::{Home, LocalCopy, Record};
+use crate::payload::Payload;
 use crate::store::{Field, Read, Store};
 
 /// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
@@ -25,6 +30,7 @@ pub(super) fn look(call: &mut Call) {
         if let Some((record, freshness)) = cache.copy(&lookup.target).filter(is_good) {
             cache.instance.copies.visit(lookup.target.key(), LocalCopy::touch);
             lookup.outcome = Some(Outcome::Hit(record.value.clone(), freshness.hit(Hit::Local)));
+            lookup.basis = Basis::of(&record, freshness.quality());
             (lookup.last_read.record, lookup.next) = (Some(record), Next::Done);
             if !freshness.is_due() {
                 cache.quiet(&lookup.target, Moment::PAST);
@@ -64,6 +70,7 @@ pub(super) async fn read(call: &mut Call) {
         let copy = cache.copy(&lookup.target);
         let will_do = copy.as_ref().is_some_and(|(_, it)| match lookup.role() {
             Role::Refresh => it.is_trusted() && !it.is_due(),
+            Role::Reload => it.is_trusted() && !it.is_stale(),
             _ => it.is_trusted() && it.is_servable(),
         });
         reading.push(Reading {
@@ -72,6 +79,7 @@ pub(super) async fn read(call: &mut Call) {
             source: Hit::Local,
             field: (!will_do).then_some(Field::Main),
             last_revision,
+            dependencies: Dependencies::default(),
         });
     }
     match cache.store() {
@@ -96,6 +104,7 @@ pub(super) async fn filter(call: &mut Call) {
         lookup.next = Next::Guard;
         if let (true, Some(null)) = (is_denied, cache.hooks().null) {
             cache.counters().filtered.add(1);
+            lookup.basis = Basis::bare(Quality::Sound);
             lookup.share(Outcome::Loaded(null()), as_of);
         }
     }
@@ -111,13 +120,21 @@ struct Reading<'a> {
     field: Option<Field>,
     /// What the read before this one found.
     last_revision: Option<Revision>,
+    /// Those of the envelope that has just been read.
+    dependencies: Dependencies,
 }
 
 async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]) {
     let asked = cache.now();
     while reading.iter().any(|it| it.field.is_some()) {
         let keys = reading.iter().filter_map(|it| Some((&it.lookup.target.at, it.field?)));
-        let reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
+        let mut reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
+        let envelopes = || reads.iter().flatten().filter_map(|read| read.envelope.as_ref());
+        if envelopes().any(|envelope| envelope.dependencies.is_some()) {
+            let asking = reading.iter_mut().filter(|it| it.field.is_some()).zip(&mut reads);
+            let checks: Vec<_> = asking.map(|(it, read)| it.check((cache, store), read)).collect();
+            Box::pin(join_all(checks)).await;
+        }
         for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(&reads) {
             reading.field = None;
             match read {
@@ -142,9 +159,23 @@ async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
 }
 
 impl Reading<'_> {
+    /// Takes the envelope out of `read` if something that it depends on has been invalidated.
+    async fn check(&mut self, on: (&Cache, &dyn Store), read: &mut Result<Read, RedisFault>) {
+        let Ok(Read { envelope, view }) = read else { return };
+        let Some(listed) = envelope.as_ref().and_then(|it| it.dependencies.as_ref()) else {
+            return;
+        };
+        match tokens::check(on, listed, view.server).await {
+            Ok(Some(dependencies)) => self.dependencies = dependencies,
+            Ok(None) => *envelope = None,
+            Err(fault) => *read = Err(fault),
+        }
+    }
+
     fn take_in(&mut self, cache: &Cache, Read { envelope, view }: &Read, asked: Moment) {
         self.lookup.last_read.view = Some(*view);
-        let stored = envelope.as_ref().and_then(|envelope| self.open(cache, envelope, asked));
+        let dependencies = std::mem::take(&mut self.dependencies);
+        let stored = envelope.as_ref().and_then(|it| self.open(cache, (it, dependencies), asked));
         if let (Some(envelope), None) = (envelope, &stored) {
             cache.counters().decode_misses.add(1);
             if view.field == Field::Main && cache.now() < envelope.fresh_until {
@@ -183,7 +214,12 @@ impl Reading<'_> {
     }
 
     /// The envelope's value, unless it does not decode exactly.
-    fn open(&self, cache: &Cache, envelope: &Envelope, asked: Moment) -> Option<Record> {
+    fn open(
+        &self,
+        cache: &Cache,
+        (envelope, dependencies): (&Envelope, Dependencies),
+        asked: Moment,
+    ) -> Option<Record> {
         let copy = self.best.as_ref().map(|(copy, _)| copy);
         let same =
             copy.filter(|copy| copy.home == Home::Store && copy.revision == envelope.revision);
@@ -191,20 +227,22 @@ impl Reading<'_> {
             (None, _) => (cache.hooks().null?(), Class::Null),
             (Some(_), Some(copy)) => (copy.value.clone(), copy.class),
             (Some(payload), None) => {
-                let value = (cache.hooks().codec?.decode)(&payload.bytes, payload.shape)?;
+                let value = cache.hooks().codec.as_ref()?.open(payload)?;
                 (value, cache.class(self.lookup.target.key()))
             }
         };
-        let encoded = envelope.payload.as_ref().map_or(0, |payload| payload.bytes.len());
+        let encoded = envelope.payload.as_ref().map_or(0, Payload::unpacked_length);
         Some(Record {
-            weight: cache.weigh(&value, encoded),
+            weight: cache.weigh(&value, encoded, &dependencies),
             value,
+            dependencies,
             revision: envelope.revision,
             born: envelope.born,
             fresh_until: envelope.fresh_until,
             checked: asked,
             as_of: self.lookup.last_read.as_of,
             class,
+            makeshift: envelope.makeshift,
             home: Home::Store,
         })
     }
@@ -218,10 +256,16 @@ impl Reading<'_> {
                 // A copy that is due for a check, and that the store has lost, is loaded again.
                 Role::Refresh if was_asked && source == Hit::Local => !freshness.is_due(),
                 Role::Refresh => !freshness.needs_reload(),
+                Role::Reload if freshness.is_stale() => {
+                    freshness.is_servable() && lookup.is_backing_off(cache)
+                }
                 _ => freshness.is_servable(),
             };
             let is_new = self.last_revision != Some(record.revision);
             let hit = is_enough.then(|| Outcome::Hit(record.value.clone(), freshness.hit(source)));
+            if is_enough {
+                lookup.basis = Basis::of(&record, freshness.quality());
+            }
             lookup.last_read.record = Some(record);
             if let Some(hit) = hit {
                 lookup.share(hit, lookup.last_read.as_of);
@@ -238,8 +282,9 @@ impl Reading<'_> {
 
         let keeps_errors = role == Role::Caller && !cache.policy().error_ttl.is_zero();
         let kept = keeps_errors.then(|| cache.setback(&lookup.target)?.error).flatten();
-        if let Some((error, _)) = kept.filter(|(_, until)| cache.now() < *until) {
-            return lookup.fail(cache, Some(Outcome::Error(error)));
+        if let Some(kept) = kept.filter(|kept| cache.now() < kept.until) {
+            lookup.basis = kept.basis;
+            return lookup.fail(cache, Some(Outcome::Error(kept.error)));
         }
         let has_filter = cache.function().function.spec.bloom.is_some();
         // A store that has just failed this call is not waited for again.
@@ -255,8 +300,10 @@ fn refresh_if_due(lookup: &mut Lookup, cache: &Cache, enclosing: &Enclosing, ser
     if !served.is_due() || lookup.role() != Role::Caller {
         return;
     }
-    if cache.loads_in_background() {
-        lookup.detach();
+    if lookup.should_reload(cache) && lookup.hold_up(enclosing).is_ok() {
+        lookup.begin_reload(cache);
+    } else if cache.loads_in_background() {
+        lookup.detach(cache);
         if lookup.begin_due_refresh(cache) {
             lookup.next = Next::Refresh;
         }

@@ -50,7 +50,8 @@ impl Renewals {
 
     pub(super) fn add(&self, at: &Address, claim: Claim) {
         // A renewal needs no tags.
-        let at = Address { variant: at.variant.clone(), key: at.key.clone(), tags: Vec::new() };
+        let (variant, key, namesake) = (at.variant.clone(), at.key.clone(), at.namesake);
+        let at = Address { variant, key, tags: Vec::new(), namesake };
         self.running.lock().insert(claim.number, (at, claim, self.clock.now()));
     }
 

@@ -72,6 +72,22 @@ impl Drop for Entered {
     }
 }
 
+/// Has hits on this thread look at their surroundings, as inside a scope, until it is dropped.
+pub(super) struct Nested(());
+
+impl Nested {
+    pub(super) fn enter() -> Self {
+        DEPTH.set(DEPTH.get() + 1);
+        Self(())
+    }
+}
+
+impl Drop for Nested {
+    fn drop(&mut self) {
+        DEPTH.set(DEPTH.get() - 1);
+    }
+}
+
 /// Makes `engine` the process's own, and drops what was cached before it.
 pub(crate) fn initialize(engine: Arc<Engine>) -> Result<(), Error> {
     INITIALIZED.set(engine).map_err(|_| Error::AlreadyInitialized)?;
@@ -121,7 +137,7 @@ fn global() -> Option<&'static Arc<Engine>> {
     INITIALIZED.get().or_else(|| BEFORE_INIT.get())
 }
 
-/// The process's engine, unless a scope or a transaction applies.
+/// The process's engine, unless a scope, a transaction or an enclosing load applies.
 #[inline]
 pub(super) fn unscoped_engine() -> Option<&'static Engine> {
     if DEPTH.get() == 0 { global().map(|engine| &**engine) } else { None }

@@ -2,6 +2,7 @@
 
 use parking_lot::Mutex;
 
+use super::inputs::Basis;
 use super::outcome::SharedError;
 use crate::clock::Moment;
 use crate::invalidation::Tick;
@@ -18,8 +19,15 @@ pub(super) struct Setback {
     pub(super) failures: u32,
     /// No refresh starts before this.
     pub(super) retry_at: Moment,
-    /// The error to answer with, and until when.
-    pub(super) error: Option<(SharedError, Moment)>,
+    pub(super) error: Option<KeptError>,
+}
+
+/// An error to answer with, for `error_ttl`.
+#[derive(Clone)]
+pub(super) struct KeptError {
+    pub(super) error: SharedError,
+    pub(super) basis: Basis,
+    pub(super) until: Moment,
 }
 
 /// Errors are the user's, so none is dropped under the lock.
@@ -45,7 +53,7 @@ impl Setbacks {
 
     pub(super) fn forget(&self, key: &Key) {
         let forgotten = self.0.lock().remove(key);
-        if let Some((error, _)) = forgotten.and_then(|setback| setback.error) {
+        if let Some(error) = forgotten.and_then(|setback| setback.error) {
             keeper::discard(error);
         }
     }

@@ -16,6 +16,7 @@ use crate::function::registry;
 use crate::guard::{self, Origin};
 use crate::hot::Hotspot;
 use crate::invalidation::{Backlog, Follower, Invalidator, Overflow, Reach, Replaying};
+use crate::redis::LinkEvent;
 use crate::store::redis::RedisStore;
 use crate::store::{Backend, Event, Listener, ProcessId, Store, random_word};
 use crate::tasks::Tasks;
@@ -38,12 +39,19 @@ impl Wiring {
         let targets: Vec<_> = config.redis.iter().chain(&config.backup).cloned().collect();
         let sharing = if targets.is_empty() { Sharing::Alone } else { Sharing::Fleet };
         let mut wiring = Self::new(config, sharing, Clock::System)?;
+        let mut clusters = Vec::new();
         for target in targets {
             let (listener, backlog) = wiring.listen_to_next_server();
             let store = RedisStore::open(&target, &wiring.config, wiring.process, listener).await?;
-            wiring.servers.push((Backend::Redis(Arc::new(store)), backlog));
+            let store = Arc::new(store);
+            clusters.extend(store.link.is_cluster().then(|| store.clone()));
+            wiring.servers.push((Backend::Redis(store), backlog));
         }
         let engine = wiring.start(Tasks::default());
+        for cluster in clusters {
+            let local = engine.local.clone();
+            engine.tasks.keep(cluster.watch_bus(move || local.hear(Event::Link(LinkEvent::Gap))));
+        }
         #[cfg(feature = "metrics")]
         keep_publishing_metrics(&engine);
         if let Some(hotspot) = &engine.hotspot {

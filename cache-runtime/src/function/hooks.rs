@@ -4,13 +4,20 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::payload::{Payload, Unshareable};
+use crate::key::{Key, KeyError};
+use crate::payload::Codec;
 
 /// What is inside `Ok`, or a function's whole output, with its type erased.
 pub type AnyValue = dyn Any + Send + Sync;
 
 /// A shared [`AnyValue`].
 pub type Value = Arc<AnyValue>;
+
+pub(crate) const OWN_TYPE: &str = "each instantiation of a function has a cache of its own";
+
+pub(crate) fn typed<V: 'static>(value: &AnyValue) -> &V {
+    value.downcast_ref().expect(OWN_TYPE)
+}
 
 /// How a value is to be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,23 +30,14 @@ pub enum ValueKind {
     Error,
 }
 
-/// Turns values into payloads and back.
-#[derive(Clone, Copy, Debug)]
-pub struct Codec {
-    /// Serializes a value.
-    pub encode: fn(&AnyValue) -> Result<Payload, Unshareable>,
-    /// Deserializes bytes with a shape checksum, exactly or not at all.
-    pub decode: fn(&[u8], u64) -> Option<Value>,
-    /// Compares a value with its decoded self.
-    pub same: Option<fn(&AnyValue, &AnyValue) -> bool>,
-}
-
 type Measure<T> = Box<dyn Fn(&AnyValue) -> T + Send + Sync>;
 
 /// The typed operations of one instantiation of a function.
 pub struct Hooks {
-    /// The names of the value's type and of the generic arguments.
-    pub types: String,
+    /// The name of the value's type.
+    pub value_type: &'static str,
+    /// The names of the generic arguments.
+    pub generics: String,
     /// Tells `None` and errors from other values.
     pub kind: fn(&AnyValue) -> ValueKind,
     /// Makes `None`, where the value is an `Option`.
@@ -48,6 +46,8 @@ pub struct Hooks {
     pub codec: Option<Codec>,
     /// The `ttl_from` option.
     pub ttl_from: Option<Measure<Duration>>,
+    /// The `tags_from` option.
+    pub tags_from: Option<Measure<Result<Vec<Key>, KeyError>>>,
     /// The `weigh` option.
     pub weigh: Option<Measure<usize>>,
     /// Whether the function has a result for a refusal.

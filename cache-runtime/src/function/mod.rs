@@ -1,14 +1,18 @@
 //! What the attribute says about a function, and how that becomes a name and a policy.
 
 mod hooks;
+mod key_parts;
 pub(crate) mod policy;
 pub(crate) mod registry;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub use hooks::{AnyValue, Codec, Hooks, Value, ValueKind};
+pub use hooks::{AnyValue, Hooks, Value, ValueKind};
+pub(crate) use hooks::{OWN_TYPE, typed};
 
+use self::key_parts::KeyParts;
 use crate::key::Exposure;
 
 /// What happens when a value's `ttl` has passed.
@@ -94,15 +98,17 @@ pub struct Spec {
     pub strategy: Strategy,
     /// Where values are kept.
     pub tier: Tier,
-    /// The length of the key's tuple.
-    pub key_parts: usize,
+    /// The type of each of the key's parts, as it is written; `_` for an expression.
+    pub key_parts: &'static [&'static str],
+    /// Whether values that are made from this function's depend on them.
+    pub propagate: bool,
     /// Whether the key may leave the process.
     pub exposure: Exposure,
     /// The name of the guard over the body.
     pub origin: &'static str,
     /// The filter of keys that exist.
     pub bloom: Option<Bloom>,
-    /// Evaluated once in a process.
+    /// Evaluated once in a process, when the function or its entry is first used.
     pub timing: fn() -> Timing,
 }
 
@@ -116,7 +122,8 @@ impl Spec {
         version: 0,
         strategy: Strategy::Mutex,
         tier: Tier::Both,
-        key_parts: 0,
+        key_parts: &[],
+        propagate: true,
         exposure: Exposure::Readable,
         origin: "default",
         bloom: None,
@@ -130,14 +137,20 @@ pub struct Function {
     pub(crate) spec: Spec,
     /// Its place in the registry, and so in every runtime. Out of range until the first runtime.
     index: AtomicUsize,
-    timing: std::sync::OnceLock<Timing>,
+    timing: OnceLock<Timing>,
+    pub(crate) key_parts: KeyParts,
 }
 
 impl Function {
     /// Describes a function. It must also be submitted as a [`Registration`].
     #[must_use]
     pub const fn new(spec: Spec) -> Self {
-        Self { spec, index: AtomicUsize::new(usize::MAX), timing: std::sync::OnceLock::new() }
+        Self {
+            spec,
+            index: AtomicUsize::new(usize::MAX),
+            timing: OnceLock::new(),
+            key_parts: KeyParts::new(),
+        }
     }
 
     #[inline]

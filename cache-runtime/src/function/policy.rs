@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Function, Strategy, Tier};
+use super::{Function, Hooks, Strategy, Tier};
 use crate::config::{Config, FunctionConfig};
 
 const LONGEST_DEFAULT_NULL_TTL: Duration = Duration::from_mins(5);
@@ -56,7 +56,7 @@ pub(crate) enum Class {
 
 impl Policy {
     pub(crate) fn new(
-        function: &Function,
+        (function, hooks): (&Function, &Hooks),
         config: &Config,
         own: &FunctionConfig,
         tier: Tier,
@@ -72,6 +72,8 @@ impl Policy {
             Strategy::Mutex | Strategy::LogicalExpire => ttl,
         };
         let max_stale = own.max_stale.or(timing.max_stale).unwrap_or(match strategy {
+            // A value that tells its own end, as a token does, is of no use after it.
+            _ if hooks.ttl_from.is_some() => Duration::ZERO,
             Strategy::Mutex => Duration::ZERO,
             Strategy::LogicalExpire | Strategy::NeverExpire => config.max_stale,
         });

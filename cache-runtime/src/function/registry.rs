@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering;
 use once_cell::sync::Lazy;
 use serde::Serialize;
 
+use super::key_parts::Misfit;
 use super::{Function, Registration, Spec};
 use crate::error::{Error, nearest};
-use crate::key::{Key, count_parts};
+use crate::key::{Key, Part};
 
 /// A function with the name that it has in Redis, configuration and metrics.
 pub(crate) struct Named {
@@ -21,9 +22,14 @@ pub(crate) struct Named {
 impl Named {
     /// The function's key for parts that a user has put together.
     pub(crate) fn key(&self, parts: &impl Serialize) -> Result<Key, Error> {
-        let (expected, given) = (self.function.spec.key_parts, count_parts(parts)?);
-        if given != expected {
-            return Err(Error::KeyParts { function: self.name.to_string(), expected, given });
+        let (declared, given) = (self.function.spec.key_parts, Part::given(parts)?);
+        let function = || self.name.to_string();
+        if given.len() != declared.len() {
+            let (expected, given) = (declared.len(), given.len());
+            return Err(Error::KeyParts { function: function(), expected, given });
+        }
+        if let Err(Misfit { index, expected }) = self.function.key_parts.check(declared, &given) {
+            return Err(Error::KeyPart { function: function(), position: index + 1, expected });
         }
         Ok(Key::new(parts, self.function.spec.exposure)?)
     }

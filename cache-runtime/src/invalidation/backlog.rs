@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::queue::{Overflow, Timeline, fitted};
 use crate::clock::{Clock, Moment};
 use crate::redis::LinkEvent;
-use crate::store::{Address, Change};
+use crate::store::{Address, Change, Subject};
 
 /// How far back a new master may have lost acknowledged writes.
 const FAILOVER_WINDOW: Duration = Duration::from_secs(30);
@@ -78,9 +78,14 @@ impl Backlog {
 
     /// Whether the server may still hold something at `at` that this process has invalidated.
     pub(crate) fn covers(&self, at: &Address) -> bool {
+        self.len() > 0 && self.covers_any(at.subjects())
+    }
+
+    /// Whether the server has yet to take this process's invalidation of one of `subjects`.
+    pub(super) fn covers_any(&self, subjects: impl Iterator<Item = Subject>) -> bool {
         self.len() > 0 && {
             let state = self.state.lock();
-            at.covering_changes().any(|change| state.owed.contains_key(&change))
+            subjects.flat_map(Subject::changes).any(|change| state.owed.contains_key(&change))
         }
     }
 

@@ -135,6 +135,12 @@ impl Invalidator {
         owed.map(|(change, _)| change).collect::<foldhash::HashSet<_>>().len() + promised()
     }
 
+    /// For a sender that cannot wait. Until a server has taken it, its keys are not read there.
+    pub(crate) fn owe(&self, change: &Change) {
+        self.reach.backlogs.iter().for_each(|backlog| backlog.owe([change.clone()]));
+        (self.reach.process)(change);
+    }
+
     /// For a sender that is gone.
     pub(super) fn send_unawaited(self: &Arc<Self>, changes: &[Change]) {
         changes.iter().for_each(&self.reach.process);

@@ -13,6 +13,10 @@ pub(crate) struct Tick(u64);
 impl Tick {
     pub(crate) const FIRST: Self = Self(0);
     pub(crate) const LAST: Self = Self(u64::MAX);
+
+    pub(crate) fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
 }
 
 /// Hands out ticks. It has a cache line to itself, since every miss writes it.
@@ -31,6 +35,11 @@ impl Ticker {
     pub(crate) fn take(&self) -> Tick {
         Tick(self.0.fetch_add(1, Ordering::SeqCst))
     }
+
+    /// As [`Self::current`], and above every tick so far.
+    pub(crate) fn advance(&self) -> Tick {
+        Tick(self.take().0 + 1)
+    }
 }
 
 /// Values as of a tick below the floor have been invalidated. Raising it wakes only those who wait
@@ -48,7 +57,13 @@ impl Floor {
     }
 
     pub(crate) fn raise(&self, to: Tick) {
+        self.raise_then(to, || ());
+    }
+
+    /// Raises it, and runs `before_waking`.
+    pub(super) fn raise_then(&self, to: Tick, before_waking: impl FnOnce()) {
         self.tick.fetch_max(to.0, Ordering::AcqRel);
+        before_waking();
         self.raised.notify_waiters();
     }
 

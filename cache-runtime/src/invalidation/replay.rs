@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::backlog::Backlog;
 use super::queue::QUEUE_LIMIT;
+use crate::envelope::Stamp;
 use crate::error::RedisFault;
 use crate::store::{
-    Address, Change, Claim, Claimed, Each, Field, Pending, PendingEach, ProcessId, Read, Settled,
-    Settlement, Store, pick,
+    Address, Change, Claim, Claimed, Each, Field, Pending, PendingEach, ProcessId, Read, Server,
+    Settled, Settlement, Store, Subject, pick,
 };
 
 /// The changes in one request. A burst then leaves room for calls between its requests.
@@ -110,6 +111,20 @@ impl Replaying {
         }
         results
     }
+
+    /// As [`Self::unless_owed`], for an operation on the tokens of `subjects`.
+    async fn unless_any_owed<R>(
+        &self,
+        subjects: &[Subject],
+        operation: Pending<'_, R>,
+    ) -> Result<R, RedisFault> {
+        let masters = self.backlog.masters();
+        let is_clear = || {
+            !self.backlog.covers_any(subjects.iter().cloned()) && self.backlog.masters() == masters
+        };
+        let result = if is_clear() { Some(operation.await?) } else { None };
+        result.filter(|_| is_clear()).ok_or(RedisFault::Behind)
+    }
 }
 
 impl Store for Replaying {
@@ -144,6 +159,19 @@ impl Store for Replaying {
         })
     }
 
+    fn mint<'a>(
+        &'a self,
+        on: Server,
+        subjects: &'a [Subject],
+        keep_for: Duration,
+    ) -> Pending<'a, Stamp> {
+        Box::pin(self.unless_any_owed(subjects, self.server.mint(on, subjects, keep_for)))
+    }
+
+    fn stamp<'a>(&'a self, on: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>> {
+        Box::pin(self.unless_any_owed(subjects, self.server.stamp(on, subjects)))
+    }
+
     fn catch_up(&self) -> Pending<'_, ()> {
         self.server.catch_up()
     }
@@ -169,7 +197,8 @@ mod tests {
     fn an_answer_from_across_a_change_of_master_is_not_used() {
         let (function, id, grace) = ("f".into(), String::new(), Duration::ZERO);
         let variant = Arc::new(Variant { function, index: 0, id, lasting: false, grace });
-        let at = [Address { variant, key: Key::from_words(&[1]), tags: Vec::new() }];
+        let at =
+            [Address { variant, key: Key::from_words(&[1]), tags: Vec::new(), namesake: None }];
         let backlog = Backlog::new(Clock::System, Arc::new(Overflow::new("", Clock::System)));
         let server = MemoryServer::new(Clock::System).join(ProcessId(1), Arc::new(|_| {}));
         let store = Replaying::new(Arc::new(server), backlog.clone(), None);

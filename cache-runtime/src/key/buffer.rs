@@ -8,22 +8,35 @@ use serde::Serialize;
 
 use super::token::{Token, Tokens};
 use super::word::{LENGTH_BITS, Label, Mark, SHORT, TAG_BITS, Tag, halves};
-use super::{Exposure, KeyError, MAX_WORDS, encoder};
+use super::{Exposure, KeyError, MAX_WORDS, Parts, encoder, uuid};
 
 /// How much of an over-long key stays readable: whole tokens, then the start of a string.
 const PREFIX_WORDS: usize = 8;
 const PREFIX_BYTES: usize = 44;
+/// What an identity adds to its written key is cut to a digest beyond this.
+const MOST_ADDED_WORDS: usize = 16;
 
 /// Room for one key.
-pub(crate) struct KeyBuffer {
-    words: ArrayVec<u64, MAX_WORDS>,
+pub struct KeyBuffer {
+    words: ArrayVec<u64, { MAX_WORDS + MOST_ADDED_WORDS }>,
     overflow: Vec<u64>,
+    pub(super) order: MapOrder,
+}
+
+/// What becomes of the order of a map that is no hash map.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum MapOrder {
+    /// It is sorted, which has changed nothing so far.
+    Sorted,
+    /// Sorting has changed one.
+    Lost,
+    Kept,
 }
 
 impl KeyBuffer {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self { words: ArrayVec::new(), overflow: Vec::new() }
+        Self { words: ArrayVec::new(), overflow: Vec::new(), order: MapOrder::Sorted }
     }
 
     /// The words of the key. Allocates only to sort a map or a set, and for an over-long key.
@@ -35,11 +48,54 @@ impl KeyBuffer {
     ) -> Result<&[u64], KeyError> {
         self.words.clear();
         self.overflow.clear();
+        self.order = MapOrder::Sorted;
         encoder::write_parts(self, parts)?;
-        if exposure == Exposure::Secret || !self.overflow.is_empty() {
+        if exposure == Exposure::Secret || self.words.len() > MAX_WORDS {
             self.condense(exposure);
         }
         Ok(&self.words)
+    }
+
+    /// The words of the [`Identity`](super::Identity), and how many of them are the written key.
+    #[inline]
+    pub(crate) fn identify(
+        &mut self,
+        parts: &impl Parts,
+        exposure: Exposure,
+    ) -> Result<(&[u64], usize), KeyError> {
+        let written = self.encode(parts, exposure)?.len();
+        parts.add_hash(self, 0);
+        if self.order == MapOrder::Lost {
+            self.add_in_order(parts)?;
+        }
+        if self.len() > written + MOST_ADDED_WORDS {
+            self.replace_by_digest(written);
+        }
+        Ok((&self.words, written))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_in_order(&mut self, parts: &impl Serialize) -> Result<(), KeyError> {
+        self.order = MapOrder::Kept;
+        encoder::write_parts(self, parts)
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.words.len() + self.overflow.len()
+    }
+
+    /// `None` once it has spilled.
+    #[inline]
+    pub(super) fn words_from(&self, start: usize) -> Option<&[u64]> {
+        self.words.get(start..).filter(|_| self.overflow.is_empty())
+    }
+
+    /// For a buffer that has not spilled.
+    #[inline]
+    pub(super) fn truncate(&mut self, length: usize) {
+        self.words.truncate(length);
     }
 
     pub(super) fn into_words(self) -> Vec<u64> {
@@ -132,6 +188,15 @@ impl KeyBuffer {
         self.push(if value.is_nan() { QUIET_NAN } else { value.to_bits() });
     }
 
+    /// A UUID's text is its 128 bits.
+    #[inline]
+    pub(super) fn text(&mut self, bytes: &[u8]) {
+        match uuid::parse(bytes) {
+            Some(bytes) => self.uuid(bytes),
+            None => self.string(Label::Text, bytes),
+        }
+    }
+
     #[expect(clippy::inline_always, reason = "a field's name must fold into constant words")]
     #[inline(always)]
     pub(super) fn string(&mut self, label: Label, bytes: &[u8]) {
@@ -162,24 +227,33 @@ impl KeyBuffer {
     #[inline(never)]
     fn condense(&mut self, exposure: Exposure) {
         let digest = self.digest();
-        let words = self.words.take();
+        let (words, overflow) = (self.words.take(), std::mem::take(&mut self.overflow));
         if exposure == Exposure::Readable {
-            let whole = [&words[..], &self.overflow].concat();
-            self.keep_prefix(&whole);
+            self.keep_prefix(&[&words[..], &overflow].concat());
         }
-        let mut digest = digest.as_bytes().as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        self.words.extend(digest.next().map(|first| Tag::Digest.with(first)));
         self.words.extend(digest);
     }
 
-    fn digest(&self) -> blake3::Hash {
+    /// Keeps only the first words, and a digest of all.
+    #[cold]
+    #[inline(never)]
+    fn replace_by_digest(&mut self, kept: usize) {
+        let digest = self.digest();
+        self.overflow.clear();
+        self.words.truncate(kept);
+        self.words.extend(digest);
+    }
+
+    fn digest(&self) -> [u64; 4] {
         let mut hasher = blake3::Hasher::new();
-        for words in std::iter::once(&self.words[..]).chain(self.overflow.chunks(MAX_WORDS)) {
+        for words in self.words.chunks(MAX_WORDS).chain(self.overflow.chunks(MAX_WORDS)) {
             let bytes: ArrayVec<[u8; 8], MAX_WORDS> =
                 words.iter().map(|word| word.to_le_bytes()).collect();
             hasher.update(bytes.as_flattened());
         }
-        hasher.finalize()
+        let digest = hasher.finalize();
+        let word = |index: usize| u64::from_le_bytes(digest.as_bytes().as_chunks().0[index]);
+        [Tag::Digest.with(word(0)), word(1), word(2), word(3)]
     }
 
     fn keep_prefix(&mut self, whole: &[u64]) {

@@ -7,6 +7,7 @@ use std::any::type_name;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
+use super::buffer::MapOrder;
 use super::word::Mark;
 use super::{KeyBuffer, KeyError, encoder};
 
@@ -39,9 +40,24 @@ fn last_segment(path: &str) -> &str {
     path.rsplit(':').next().unwrap_or_default()
 }
 
-fn words_of(value: &(impl Serialize + ?Sized)) -> Result<Vec<u64>, KeyError> {
+/// Whether the map's order is chance, or follows from its names.
+fn has_no_order_of_its_own(name: &str) -> bool {
+    let path = outer_path(name);
+    ["HashMap", "DashMap", "BTreeMap"].iter().any(|it| last_segment(path).ends_with(it))
+        || ["std::collections::hash::", "alloc::collections::btree::", "hashbrown::"]
+            .iter()
+            .any(|it| path.starts_with(it))
+}
+
+/// The words of one member of what is being written to `whole`.
+fn words_of(
+    value: &(impl Serialize + ?Sized),
+    whole: &mut KeyBuffer,
+) -> Result<Vec<u64>, KeyError> {
     let mut buffer = KeyBuffer::new();
+    buffer.order = whole.order;
     encoder::write(&mut buffer, value)?;
+    whole.order = buffer.order;
     Ok(buffer.into_words())
 }
 
@@ -57,7 +73,7 @@ pub(super) fn write_set(
     members: impl IntoIterator<Item: Serialize>,
 ) -> Result<(), KeyError> {
     let mut members: Vec<_> =
-        members.into_iter().map(|member| words_of(&member)).collect::<Result<_, _>>()?;
+        members.into_iter().map(|member| words_of(&member, buffer)).collect::<Result<_, _>>()?;
     members.sort_unstable();
     enclose(buffer, Mark::List, members.into_iter().flatten());
     Ok(())
@@ -68,11 +84,12 @@ pub(super) struct SortedMap<'a> {
     buffer: &'a mut KeyBuffer,
     entries: Vec<[Vec<u64>; 2]>,
     name: Option<Vec<u64>>,
+    type_name: &'static str,
 }
 
 impl<'a> SortedMap<'a> {
-    pub(super) fn new(buffer: &'a mut KeyBuffer) -> Self {
-        Self { buffer, entries: Vec::new(), name: None }
+    pub(super) fn new(buffer: &'a mut KeyBuffer, type_name: &'static str) -> Self {
+        Self { buffer, entries: Vec::new(), name: None, type_name }
     }
 }
 
@@ -81,18 +98,25 @@ impl SerializeMap for SortedMap<'_> {
     type Error = KeyError;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, name: &T) -> Result<(), KeyError> {
-        self.name = Some(words_of(name)?);
+        self.name = Some(words_of(name, self.buffer)?);
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), KeyError> {
-        self.entries.push([self.name.take().ok_or(KeyError)?, words_of(value)?]);
+        self.entries.push([self.name.take().ok_or(KeyError)?, words_of(value, self.buffer)?]);
         Ok(())
     }
 
     fn end(mut self) -> Result<(), KeyError> {
-        // Stable, and by name alone: the values of a repeated name keep their order.
-        self.entries.sort_by(|[left, _], [right, _]| left.cmp(right));
+        let is_in_own_order = !self.entries.is_sorted_by_key(|[name, _]| name)
+            && !has_no_order_of_its_own(self.type_name);
+        if is_in_own_order && self.buffer.order == MapOrder::Sorted {
+            self.buffer.order = MapOrder::Lost;
+        }
+        if !(is_in_own_order && self.buffer.order == MapOrder::Kept) {
+            // Stable, and by name alone: the values of a repeated name keep their order.
+            self.entries.sort_by(|[left, _], [right, _]| left.cmp(right));
+        }
         enclose(self.buffer, Mark::Map, self.entries.into_iter().flatten().flatten());
         Ok(())
     }

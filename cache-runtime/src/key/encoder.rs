@@ -1,5 +1,6 @@
 //! The serde `Serializer` that turns a key's parts into tokens.
 
+use std::any::type_name;
 use std::fmt::Display;
 
 use serde::ser::{self, Serialize, Serializer};
@@ -13,13 +14,21 @@ type Written = Result<(), KeyError>;
 /// Writes a whole key. Its outer tuple leaves no trace.
 #[inline]
 pub(super) fn write_parts<T: Serialize + ?Sized>(buffer: &mut KeyBuffer, parts: &T) -> Written {
-    parts.serialize(Encoder { buffer, writing: Writing::of::<T>(Writing::Parts) })
+    parts.serialize(Encoder {
+        buffer,
+        writing: Writing::of::<T>(Writing::Parts),
+        type_name: type_name::<T>,
+    })
 }
 
 /// Writes one value.
 #[inline]
 pub(super) fn write<T: Serialize + ?Sized>(buffer: &mut KeyBuffer, value: &T) -> Written {
-    value.serialize(Encoder { buffer, writing: Writing::of::<T>(Writing::Value) })
+    value.serialize(Encoder {
+        buffer,
+        writing: Writing::of::<T>(Writing::Value),
+        type_name: type_name::<T>,
+    })
 }
 
 /// What is being written.
@@ -41,6 +50,8 @@ impl Writing {
 struct Encoder<'a> {
     buffer: &'a mut KeyBuffer,
     writing: Writing,
+    /// Of the value that is being written.
+    type_name: fn() -> &'static str,
 }
 
 impl Encoder<'_> {
@@ -118,10 +129,7 @@ impl<'a> Serializer for Encoder<'a> {
 
     #[inline]
     fn serialize_str(self, value: &str) -> Written {
-        match uuid::parse(value) {
-            Some(bytes) => self.buffer.uuid(bytes),
-            None => self.buffer.string(Label::Text, value.as_bytes()),
-        }
+        self.buffer.text(value.as_bytes());
         Ok(())
     }
 
@@ -230,7 +238,7 @@ impl<'a> Serializer for Encoder<'a> {
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<SortedMap<'a>, KeyError> {
-        Ok(SortedMap::new(self.buffer))
+        Ok(SortedMap::new(self.buffer, (self.type_name)()))
     }
 
     fn collect_map<K: Serialize, V: Serialize, I: IntoIterator<Item = (K, V)>>(
@@ -246,7 +254,7 @@ impl<'a> Serializer for Encoder<'a> {
             map.close();
             return Ok(());
         }
-        let mut map = SortedMap::new(self.buffer);
+        let mut map = SortedMap::new(self.buffer, type_name::<I>());
         for (name, value) in entries {
             ser::SerializeMap::serialize_entry(&mut map, &name, &value)?;
         }

@@ -6,10 +6,13 @@
 mod buffer;
 mod collection;
 mod encoder;
+mod form;
+mod identity;
 #[cfg(test)]
 mod tests;
 mod text;
 mod token;
+mod type_name;
 mod uuid;
 mod word;
 
@@ -18,15 +21,15 @@ use std::fmt;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-pub(crate) use buffer::KeyBuffer;
-use token::{Token, Tokens};
-use word::Mark;
+pub use buffer::KeyBuffer;
+pub(crate) use form::Part;
+pub use identity::{Hashed, Identity, Parts, Plain};
 
 /// A longer key is cut to a prefix and a digest.
 const MAX_WORDS: usize = 32;
 
 /// What tells one call of a function from another, or one tag from another.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u64; 2]>);
 
 /// Whether a key's parts may be seen outside the process.
@@ -107,25 +110,4 @@ impl fmt::Debug for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Key").finish_non_exhaustive()
     }
-}
-
-/// The length of a tuple; 0 for `()`, and 1 for anything else.
-pub(crate) fn count_parts(parts: &(impl Serialize + ?Sized)) -> Result<usize, KeyError> {
-    let mut buffer = KeyBuffer::new();
-    encoder::write_parts(&mut buffer, parts)?;
-    Ok(count_values(&buffer.into_words()))
-}
-
-fn count_values(words: &[u64]) -> usize {
-    let mut depth = 0_usize;
-    let ends_a_part = |token: &Token| {
-        match token {
-            Token::Mark(Mark::List | Mark::Map) => depth += 1,
-            Token::Mark(Mark::End) => depth -= 1,
-            Token::Mark(Mark::Some) | Token::String(word::Label::Variant, _) => return false,
-            _ => {}
-        }
-        depth == 0
-    };
-    Tokens::new(words).filter(ends_a_part).count()
 }

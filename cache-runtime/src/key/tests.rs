@@ -5,10 +5,14 @@ use indexmap::{IndexMap, IndexSet};
 use proptest::prelude::*;
 use serde::{Serialize, Serializer};
 
-use super::{Exposure, Key, KeyBuffer, KeyError, MAX_WORDS, count_parts};
+use super::{Exposure, Key, KeyBuffer, KeyError, MAX_WORDS};
 
 fn key(parts: &(impl Serialize + ?Sized)) -> Key {
     Key::new(parts, Exposure::Readable).unwrap()
+}
+
+fn count_parts(parts: &(impl Serialize + ?Sized)) -> Result<usize, KeyError> {
+    super::Part::given(parts).map(|parts| parts.len())
 }
 
 fn text(parts: &(impl Serialize + ?Sized)) -> String {
@@ -171,6 +175,15 @@ proptest! {
     fn parts_are_counted(first in part(), second in part()) {
         prop_assert_eq!(count_parts(&(&first,)), Ok(1));
         prop_assert_eq!(count_parts(&(first, second)), Ok(2));
+    }
+
+    #[test]
+    fn any_name_has_a_form(name in r"(&|'a|mut| |<|>|\(|\)|\[|\]|,|;|::|é|Option|Vec|u8){0,24}") {
+        let declared = super::Part::declared(&name);
+        prop_assert!(!declared.to_string().is_empty());
+        // Nothing that it cannot read rules a part out.
+        let is_known = ["u8", "(", "[", "Option", "Vec"].iter().any(|it| name.contains(it));
+        prop_assert!(is_known || declared.admits(&super::Part::given("text").unwrap()[0]));
     }
 
     #[test]

@@ -16,6 +16,12 @@ pub(super) enum Token {
     Digest([u64; 4]),
 }
 
+impl Token {
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self, Self::String(Label::Text, _))
+    }
+}
+
 /// Ends before the first word that starts no whole token: words may come from a damaged message.
 pub(super) struct Tokens<'a>(&'a [u64]);
 

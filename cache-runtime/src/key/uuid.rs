@@ -13,8 +13,8 @@ pub(super) fn is_uuid<T: ?Sized>() -> bool {
 
 /// The UUID whose text is exactly `text`.
 #[inline]
-pub(super) fn parse(text: &str) -> Option<[u8; 16]> {
-    let text: &[u8; Hyphenated::LENGTH] = text.as_bytes().try_into().ok()?;
+pub(super) fn parse(text: &[u8]) -> Option<[u8; 16]> {
+    let text: &[u8; Hyphenated::LENGTH] = text.try_into().ok()?;
     let has_capitals = || text.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
     if text[8] != b'-' || has_capitals() {
         return None;

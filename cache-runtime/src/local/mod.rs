@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use self::eviction::{Queues, Uses};
 use self::index::{Prehashed, Seed, Sought, Stored, Ticket};
 use crate::clock::Moment;
-use crate::envelope::Revision;
+use crate::envelope::{Makeshift, Revision};
 use crate::function::Value;
 use crate::function::policy::Class;
-use crate::invalidation::{TagFloors, Tick};
+use crate::invalidation::{CheckedAt, Dependencies, TagFloors, Tick};
 use crate::keeper;
 use crate::key::Key;
 
@@ -30,12 +30,14 @@ pub(crate) struct Record {
     pub(crate) value: Value,
     pub(crate) as_of: Tick,
     pub(crate) fresh_until: Moment,
+    pub(crate) dependencies: Dependencies,
     pub(crate) born: Moment,
     /// When the read or the load that vouches for it began.
     pub(crate) checked: Moment,
     pub(crate) revision: Revision,
     pub(crate) weight: u32,
     pub(crate) class: Class,
+    pub(crate) makeshift: Option<Makeshift>,
     pub(crate) home: Home,
 }
 
@@ -52,13 +54,15 @@ pub(crate) struct LocalCopy {
     /// Until then a call has nothing to do but take the value.
     quiet_until: AtomicU64,
     uses: Uses,
+    pub(crate) checked_at: CheckedAt,
     pub(crate) tags: TagFloors,
     pub(crate) record: Record,
 }
 
 impl LocalCopy {
     pub(crate) fn new(record: Record, tags: TagFloors, quiet_until: Moment) -> Self {
-        Self { quiet_until: AtomicU64::new(quiet_until.0), uses: Uses::default(), tags, record }
+        let (uses, checked_at) = Default::default();
+        Self { quiet_until: AtomicU64::new(quiet_until.0), uses, checked_at, tags, record }
     }
 
     #[inline]
@@ -221,9 +225,11 @@ impl Copies {
             let copy = LocalCopy {
                 quiet_until: AtomicU64::new(Moment::PAST.0),
                 uses: old.uses.clone(),
+                checked_at: CheckedAt::default(),
                 tags: old.tags.clone(),
                 record: Record {
                     fresh_until: old.record.fresh_until.min(moment),
+                    makeshift: old.record.makeshift.or(Some(Makeshift::EXPIRED)),
                     ..old.record.clone()
                 },
             };

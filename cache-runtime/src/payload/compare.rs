@@ -1,88 +1,120 @@
 //! Whether a value came back from serde as it went in.
 
-use std::fmt::{Debug, Write};
+use std::any::type_name;
+use std::fmt::Debug;
 
-/// `None` when `original` is not even equal to itself, as with a NaN: ask [`same_by_debug`].
-#[expect(clippy::eq_op, reason = "this is how a NaN shows")]
-pub fn same_by_eq<V: PartialEq>(original: &V, decoded: &V) -> Option<bool> {
-    if original == decoded { Some(true) } else { (original == original).then_some(false) }
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::debug_text::{Printed, print, sorted, structs};
+use super::shape::{self, Written};
+use super::{Holds, Unshareable};
+use crate::function::{AnyValue, typed};
+
+/// What a type offers for comparing a value with its decoded self.
+#[derive(Clone, Copy)]
+pub struct Checks {
+    equal: Option<fn(&AnyValue, &AnyValue) -> bool>,
+    debug: Option<fn(&AnyValue) -> &dyn Debug>,
+    /// Only without `PartialEq`, which would vouch for a field that serde leaves out.
+    written: Option<fn(&AnyValue) -> Written>,
 }
 
-/// Compares what `Debug` prints, blind only to the order within maps and sets.
-pub fn same_by_debug<V: Debug>(original: &V, decoded: &V) -> bool {
-    same_text(original, decoded)
-}
+impl Checks {
+    pub(crate) const NONE: Self = Self { equal: None, debug: None, written: None };
 
-fn same_text(original: &dyn Debug, decoded: &dyn Debug) -> bool {
-    let print = |value: &dyn Debug| {
-        let mut text = String::new();
-        write!(text, "{value:?}").is_ok().then_some(text)
-    };
-    let (Some(original), Some(decoded)) = (print(original), print(decoded)) else { return false };
-    original == decoded
-        || original.len() == decoded.len()
-            && sorted(&original).is_some_and(|original| Some(original) == sorted(&decoded))
-}
-
-/// What stands between a pair of brackets.
-struct Group {
-    /// A map or a set. A struct has a space after its brace.
-    unordered: bool,
-    members: Vec<String>,
-    current: String,
-}
-
-impl Group {
-    fn new(unordered: bool) -> Self {
-        Self { unordered, members: Vec::new(), current: String::new() }
+    pub(crate) fn by_eq<V: PartialEq + 'static>() -> Self {
+        Self { equal: Some(|a, b| typed::<V>(a) == typed::<V>(b)), ..Self::NONE }
     }
 
-    fn finish(mut self) -> String {
-        self.members.push(self.current);
-        self.members.sort_unstable();
-        self.members.join(", ")
+    pub(crate) fn by_debug<V: Holds<T> + Debug + 'static, T: Serialize>() -> Self {
+        let written: fn(&AnyValue) -> Written = |it| shape::structs(&typed::<V>(it).content());
+        Self { equal: None, debug: Some(|it| typed::<V>(it)), written: Some(written) }
     }
-}
 
-/// The text with each map and set sorted; `None` if its brackets or quotes do not pair up.
-fn sorted(mut text: &str) -> Option<String> {
-    let mut enclosing = Vec::new();
-    let mut group = Group::new(false);
-    while !text.is_empty() {
-        let piece;
-        (piece, text) = text.split_at(piece_length(text)?);
-        match piece {
-            "{" | "[" | "(" => {
-                group.current.push_str(piece);
-                let inner = Group::new(piece == "{" && !text.starts_with(' '));
-                enclosing.push(std::mem::replace(&mut group, inner));
-            }
-            "}" | "]" | ")" => {
-                let inner = std::mem::replace(&mut group, enclosing.pop()?);
-                group.current.extend([&inner.finish(), piece]);
-            }
-            ", " if group.unordered => group.members.push(std::mem::take(&mut group.current)),
-            _ => group.current.push_str(piece),
+    pub(crate) fn by_both<V: PartialEq + Debug + 'static>() -> Self {
+        let debug: fn(&AnyValue) -> &dyn Debug = |it| typed::<V>(it);
+        // `PartialEq` misses nothing in text and whole numbers, and printing them is slow.
+        let is_plain =
+            type_name::<V>().split(|it: char| !it.is_alphanumeric() && it != ':').all(|path| {
+                let is_standard =
+                    ["core::", "alloc::", "std::"].iter().any(|it| path.starts_with(it));
+                is_standard || !path.contains(':') && !matches!(path, "f32" | "f64")
+            });
+        Self { debug: (!is_plain).then_some(debug), ..Self::by_eq::<V>() }
+    }
+
+    pub(super) fn compare(
+        &self,
+        original: &AnyValue,
+        decoded: &AnyValue,
+    ) -> Result<(), Unshareable> {
+        if let Some(debug) = self.debug {
+            let changed = || Unshareable::ChangedBySerde(None);
+            let text = print(debug(original), 512).ok_or_else(changed)?;
+            same_text(&text, &print(debug(decoded), text.len()).ok_or_else(changed)?)?;
+            self.written.map_or(Ok(()), |written| none_left_out(&text, &written(original)))?;
+        }
+        // A NaN is unequal even to itself, and so says nothing.
+        let differs =
+            |equal: fn(&_, &_) -> bool| !equal(original, decoded) && equal(original, original);
+        if self.equal.is_some_and(differs) {
+            Err(Unshareable::ChangedBySerde(None))
+        } else {
+            Ok(())
         }
     }
-    enclosing.is_empty().then(|| group.finish())
+
+    /// A checksum of the names of the fields that `Debug` lists, in any order.
+    pub(super) fn field_digest(&self, value: &AnyValue) -> u64 {
+        let text = self.debug.and_then(|debug| print(debug(value), 512)).unwrap_or_default();
+        let mut sum = 0_u64;
+        structs(&text, |printed| {
+            let digests = printed.fields.iter().map(|field| xxh3_64(field.as_bytes()));
+            sum = digests.fold(sum, u64::wrapping_add);
+        });
+        sum
+    }
 }
 
-/// The bytes in the next string literal, character literal, separator or other character.
-fn piece_length(text: &str) -> Option<usize> {
-    match text.as_bytes() {
-        [b'"', rest @ ..] => {
-            let mut escaped = false;
-            let closes = |&byte: &u8| {
-                let closes = byte == b'"' && !escaped;
-                escaped = byte == b'\\' && !escaped;
-                closes
-            };
-            rest.iter().position(closes).map(|inside| inside + 2)
-        }
-        [b'\'', b'\\', _, b'\'', ..] => Some(4),
-        [b'\'', _, b'\'', ..] => Some(3),
-        [b',', b' ', ..] => Some(2),
-        _ => text.chars().next().map(char::len_utf8),
+/// It is blind only to the order within maps and sets.
+fn same_text(original: &str, decoded: &str) -> Result<(), Unshareable> {
+    if original == decoded {
+        return Ok(());
     }
+    let sorted = sorted(original).zip(sorted(decoded));
+    let (original, decoded) = sorted.as_ref().map_or((original, decoded), |(a, b)| (a, b));
+    if original == decoded {
+        return Ok(());
+    }
+    let common = original.bytes().zip(decoded.bytes()).take_while(|(a, b)| a == b).count();
+    let open = structs(&original[..original.floor_char_boundary(common)], |_| ());
+    let named = open.iter().rfind(|it| it.fields.last().is_some_and(|field| !field.is_empty()));
+    Err(Unshareable::ChangedBySerde(named.map(|it| it.path(it.fields.last().copied()))))
+}
+
+/// `Debug` may mask a field, so equal texts prove nothing about one that serde leaves out. Fields
+/// are counted, since serde may rename them.
+fn none_left_out(text: &str, written: &Written) -> Result<(), Unshareable> {
+    let mut left_out = None;
+    structs(text, |printed: &Printed<'_>| {
+        let namesakes = written.iter().filter(|(name, _)| is_same_name(name, printed.name));
+        let Some((_, fields)) = namesakes.max_by_key(|(_, fields)| fields.len()) else { return };
+        if fields.len() < printed.fields.len() {
+            let is_unwritten = |field: &&str| !fields.iter().any(|it| is_same_name(it, field));
+            let unwritten: Vec<_> = printed.fields.iter().copied().filter(is_unwritten).collect();
+            // Beside a renamed field, it cannot be told which is left out.
+            let is_certain = unwritten.len() == printed.fields.len() - fields.len();
+            left_out = Some(printed.path(is_certain.then(|| unwritten[0])));
+        }
+    });
+    left_out.map_or(Ok(()), |field| Err(Unshareable::LeftOut(field)))
+}
+
+/// Whatever `rename_all` has made of it.
+fn is_same_name(written: &str, printed: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|it| !matches!(it, b'_' | b'-')).map(|it| it.to_ascii_lowercase())
+    }
+    letters(written).eq(letters(printed))
 }

@@ -1,8 +1,9 @@
-//! Bounds the stack and the memory that decoding can take.
+//! Bounds the stack and the memory that decoding can take, and notes the structs that it meets.
 //!
 //! `rmp-serde`'s own depth limit does not count enums, options or newtypes, and it passes on any
 //! length that a collection claims.
 
+use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{
@@ -10,43 +11,81 @@ use serde::de::{
 };
 
 /// Each collection, struct, enum, `Some` and newtype is one level.
-pub(super) const MAX_DEPTH: u32 = 128;
+pub(super) const MAX_DEPTH: u32 = 512;
+/// As many as fit the stack of a tokio worker, in a debug build.
+pub(super) const SHALLOW: u32 = 128;
 
-#[derive(Clone, Copy)]
-struct Limits {
-    depth: u32,
+/// What one decoding has met.
+pub(super) struct Survey {
     /// A member takes at least a byte, so no collection has more than the input has bytes.
-    members: u32,
+    input_length: usize,
+    levels: u32,
+    is_too_deep: Cell<bool>,
+    struct_sizes: Cell<u64>,
+    has_flatten: Cell<bool>,
 }
 
-impl Limits {
+impl Survey {
+    pub(super) fn new(input_length: usize, levels: u32) -> Self {
+        let (is_too_deep, struct_sizes, has_flatten) = Default::default();
+        Self { input_length, levels, is_too_deep, struct_sizes, has_flatten }
+    }
+
+    pub(super) fn is_too_deep(&self) -> bool {
+        self.is_too_deep.get()
+    }
+
+    /// The sum of the structs' sizes in memory.
+    pub(super) fn struct_sizes(&self) -> u64 {
+        self.struct_sizes.get()
+    }
+
+    pub(super) fn has_flatten(&self) -> bool {
+        self.has_flatten.get()
+    }
+
     #[inline]
-    fn on<T>(self, inner: T) -> Limited<T> {
+    fn add_struct<T>(&self) {
+        self.struct_sizes.set(self.struct_sizes.get().wrapping_add(size_of::<T>() as u64));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Limits<'s> {
+    depth: u32,
+    survey: &'s Survey,
+}
+
+impl<'s> Limits<'s> {
+    #[inline]
+    fn on<T>(self, inner: T) -> Limited<'s, T> {
         Limited { inner, limits: self }
     }
 
     #[inline]
     fn deeper<E: Error>(self) -> Result<Self, E> {
-        let depth = self.depth.checked_sub(1).ok_or_else(|| E::custom("nested too deeply"))?;
+        let Some(depth) = self.depth.checked_sub(1) else {
+            self.survey.is_too_deep.set(true);
+            return Err(E::custom("nested too deeply"));
+        };
         Ok(Self { depth, ..self })
     }
 
     #[inline]
     fn cap(self, hint: Option<usize>) -> Option<usize> {
-        hint.map(|claimed| claimed.min(self.members as usize))
+        hint.map(|claimed| claimed.min(self.survey.input_length))
     }
 }
 
 /// Any of serde's decoding roles, which hands the limits on to whatever it calls.
-pub(super) struct Limited<T> {
+pub(super) struct Limited<'s, T> {
     inner: T,
-    limits: Limits,
+    limits: Limits<'s>,
 }
 
-impl<T> Limited<T> {
-    pub(super) fn new(deserializer: T, input_length: usize) -> Self {
-        let members = u32::try_from(input_length).unwrap_or(u32::MAX);
-        Limits { depth: MAX_DEPTH, members }.on(deserializer)
+impl<'s, T> Limited<'s, T> {
+    pub(super) fn new(deserializer: T, survey: &'s Survey) -> Self {
+        Limits { depth: survey.levels, survey }.on(deserializer)
     }
 }
 
@@ -65,7 +104,7 @@ macro_rules! pass_visitor {
 
 type Names = &'static [&'static str];
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Limited<D> {
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for Limited<'_, D> {
     type Error = D::Error;
 
     pass_visitor! {
@@ -74,12 +113,32 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Limited<D> {
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_f32() deserialize_f64() deserialize_char() deserialize_str()
         deserialize_string() deserialize_bytes() deserialize_byte_buf() deserialize_option()
-        deserialize_unit() deserialize_seq() deserialize_map() deserialize_tuple(length: usize)
+        deserialize_unit() deserialize_seq() deserialize_tuple(length: usize)
         deserialize_unit_struct(name: &'static str)
         deserialize_newtype_struct(name: &'static str)
         deserialize_tuple_struct(name: &'static str, length: usize)
-        deserialize_struct(name: &'static str, fields: Names)
         deserialize_enum(name: &'static str, variants: Names)
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
+        self.limits.survey.add_struct::<V::Value>();
+        self.inner.deserialize_struct(name, fields, self.limits.on(visitor))
+    }
+
+    #[inline]
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        // A derived visitor asks for a map only if its struct has a `flatten`.
+        if std::any::type_name::<V>().contains("::deserialize::__Visitor") {
+            self.limits.survey.has_flatten.set(true);
+            self.limits.survey.add_struct::<V::Value>();
+        }
+        self.inner.deserialize_map(self.limits.on(visitor))
     }
 
     fn is_human_readable(&self) -> bool {
@@ -105,7 +164,7 @@ macro_rules! descend {
     )*};
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Limited<V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for Limited<'_, V> {
     type Value = V::Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -127,7 +186,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Limited<V> {
     }
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Limited<S> {
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Limited<'_, S> {
     type Value = S::Value;
 
     #[inline]
@@ -136,7 +195,7 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Limited<S> {
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Limited<A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Limited<'_, A> {
     type Error = A::Error;
 
     #[inline]
@@ -152,7 +211,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Limited<A> {
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Limited<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Limited<'_, A> {
     type Error = A::Error;
 
     #[inline]
@@ -173,9 +232,9 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Limited<A> {
     }
 }
 
-impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Limited<A> {
+impl<'de, 's, A: EnumAccess<'de>> EnumAccess<'de> for Limited<'s, A> {
     type Error = A::Error;
-    type Variant = Limited<A::Variant>;
+    type Variant = Limited<'s, A::Variant>;
 
     #[inline]
     fn variant_seed<S: DeserializeSeed<'de>>(
@@ -187,7 +246,7 @@ impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Limited<A> {
     }
 }
 
-impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Limited<A> {
+impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Limited<'_, A> {
     type Error = A::Error;
 
     #[inline]

@@ -3,8 +3,10 @@
 //! The members of sequences, maps and structs are summed, since hash maps and sets come back in
 //! another order. What `MessagePack` does not record (`Some`, newtypes, integer width) is left out.
 
+use std::cell::RefCell;
 use std::fmt::{self, Display};
 
+use foldhash::HashSet;
 use serde::ser::{self, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,7 +18,46 @@ type Sum = Result<u64, fmt::Error>;
 
 /// `None` if `Serialize` fails. The encoded length is mixed in to expose trailing bytes.
 pub(super) fn of<V: Serialize>(value: &V, encoded_length: usize) -> Option<u64> {
-    value.serialize(Shape).ok().map(|sum| pair(sum, encoded_length as u64))
+    value.serialize(Shape(())).ok().map(|sum| pair(sum, encoded_length as u64))
+}
+
+/// Each struct and variant that has been written, with its fields. Those of a tuple are empty.
+pub(super) type Written = HashSet<(&'static str, Vec<&'static str>)>;
+
+pub(super) fn structs<V: Serialize>(value: &V) -> Written {
+    let written = RefCell::default();
+    _ = value.serialize(Shape(&written));
+    written.into_inner()
+}
+
+/// Is told of each struct. For the checksum alone it is `()`, which costs nothing.
+trait Observer: Copy {
+    type Fields: Default + Extend<&'static str>;
+
+    fn see(self, name: &'static str, fields: Self::Fields);
+}
+
+#[derive(Default)]
+struct Ignored;
+
+impl Extend<&'static str> for Ignored {
+    #[inline]
+    fn extend<I>(&mut self, _: I) {}
+}
+
+impl Observer for () {
+    type Fields = Ignored;
+
+    #[inline]
+    fn see(self, _: &'static str, _: Ignored) {}
+}
+
+impl Observer for &RefCell<Written> {
+    type Fields = Vec<&'static str>;
+
+    fn see(self, name: &'static str, fields: Self::Fields) {
+        self.borrow_mut().insert((name, fields));
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +122,7 @@ fn scramble(bits: u64) -> u64 {
 
 /// Depends on the order of the two.
 #[inline]
-fn pair(first: u64, second: u64) -> u64 {
+pub(super) fn pair(first: u64, second: u64) -> u64 {
     scramble(scramble(first) ^ second)
 }
 
@@ -96,7 +137,8 @@ fn wide(kind: Kind, bits: u128) -> u64 {
     kind.of(bits as u64 ^ scramble((bits >> 64) as u64))
 }
 
-struct Shape;
+#[derive(Clone, Copy)]
+struct Shape<O>(O);
 
 macro_rules! widened {
     ($($method:ident($type:ty) => $wider:ident,)*) => {$(
@@ -107,16 +149,16 @@ macro_rules! widened {
     )*};
 }
 
-impl Serializer for Shape {
+impl<O: Observer> Serializer for Shape<O> {
     type Ok = u64;
     type Error = fmt::Error;
-    type SerializeSeq = Members;
-    type SerializeTuple = Members;
-    type SerializeTupleStruct = Members;
-    type SerializeTupleVariant = Members;
-    type SerializeMap = Members;
-    type SerializeStruct = Members;
-    type SerializeStructVariant = Members;
+    type SerializeSeq = Members<O>;
+    type SerializeTuple = Members<O>;
+    type SerializeTupleStruct = Members<O>;
+    type SerializeTupleVariant = Members<O>;
+    type SerializeMap = Members<O>;
+    type SerializeStruct = Members<O>;
+    type SerializeStructVariant = Members<O>;
 
     widened! {
         serialize_i8(i8) => serialize_i128,
@@ -211,18 +253,22 @@ impl Serializer for Shape {
     }
 
     #[inline]
-    fn serialize_seq(self, _: Option<usize>) -> Result<Members, fmt::Error> {
-        Ok(Members::default())
+    fn serialize_seq(self, _: Option<usize>) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, "", 0))
     }
 
     #[inline]
-    fn serialize_tuple(self, _: usize) -> Result<Members, fmt::Error> {
-        Ok(Members::default())
+    fn serialize_tuple(self, _: usize) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, "", 0))
     }
 
     #[inline]
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Members, fmt::Error> {
-        Ok(Members::default())
+    fn serialize_tuple_struct(
+        self,
+        name: &'static str,
+        _: usize,
+    ) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, name, 0))
     }
 
     #[inline]
@@ -232,18 +278,18 @@ impl Serializer for Shape {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Members, fmt::Error> {
-        Ok(Members { sum: name(variant), name: 0 })
+    ) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, variant, name(variant)))
     }
 
     #[inline]
-    fn serialize_map(self, _: Option<usize>) -> Result<Members, fmt::Error> {
-        Ok(Members::default())
+    fn serialize_map(self, _: Option<usize>) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, "", 0))
     }
 
     #[inline]
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Members, fmt::Error> {
-        Ok(Members::default())
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, name, 0))
     }
 
     #[inline]
@@ -253,20 +299,36 @@ impl Serializer for Shape {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Members, fmt::Error> {
-        Ok(Members { sum: name(variant), name: 0 })
+    ) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, variant, name(variant)))
     }
 }
 
 /// The running sum of a compound value.
-#[derive(Default)]
-struct Members {
+struct Members<O: Observer> {
+    shape: Shape<O>,
     sum: u64,
     /// The map key whose value comes next.
     name: u64,
+    /// Empty unless it is a struct or a variant.
+    own_name: &'static str,
+    fields: O::Fields,
 }
 
-impl Members {
+impl<O: Observer> Members<O> {
+    #[inline]
+    fn new(shape: Shape<O>, own_name: &'static str, sum: u64) -> Self {
+        Self { shape, sum, name: 0, own_name, fields: O::Fields::default() }
+    }
+
+    #[inline]
+    fn finish(self, kind: Kind) -> u64 {
+        if !self.own_name.is_empty() {
+            self.shape.0.see(self.own_name, self.fields);
+        }
+        kind.of(self.sum)
+    }
+
     #[inline]
     fn add(&mut self, member: u64) {
         self.sum = self.sum.wrapping_add(member);
@@ -275,18 +337,19 @@ impl Members {
 
 macro_rules! lists {
     ($($list:ident::$method:ident,)*) => {$(
-        impl ser::$list for Members {
+        impl<O: Observer> ser::$list for Members<O> {
             type Ok = u64;
             type Error = fmt::Error;
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
-                value.serialize(Shape).map(|member| self.add(member))
+                self.fields.extend((!self.own_name.is_empty()).then_some(""));
+                value.serialize(self.shape).map(|member| self.add(member))
             }
 
             #[inline]
             fn end(self) -> Sum {
-                Ok(Kind::List.of(self.sum))
+                Ok(self.finish(Kind::List))
             }
         }
     )*};
@@ -301,7 +364,7 @@ lists! {
 
 macro_rules! structs {
     ($($struct:ident,)*) => {$(
-        impl ser::$struct for Members {
+        impl<O: Observer> ser::$struct for Members<O> {
             type Ok = u64;
             type Error = fmt::Error;
 
@@ -312,20 +375,22 @@ macro_rules! structs {
                 field: &'static str,
                 value: &T,
             ) -> fmt::Result {
-                self.add(pair(name(field), value.serialize(Shape)?));
+                self.fields.extend([field]);
+                self.add(pair(name(field), value.serialize(self.shape)?));
                 Ok(())
             }
 
             // A field that this build knows and the writer did not must show, even when omitted.
             #[inline]
             fn skip_field(&mut self, field: &'static str) -> fmt::Result {
+                self.fields.extend([field]);
                 self.add(Kind::Omitted.of(name(field)));
                 Ok(())
             }
 
             #[inline]
             fn end(self) -> Sum {
-                Ok(Kind::Map.of(self.sum))
+                Ok(self.finish(Kind::Map))
             }
         }
     )*};
@@ -336,22 +401,22 @@ structs! {
     SerializeStructVariant,
 }
 
-impl ser::SerializeMap for Members {
+impl<O: Observer> ser::SerializeMap for Members<O> {
     type Ok = u64;
     type Error = fmt::Error;
 
     #[inline]
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> fmt::Result {
-        key.serialize(Shape).map(|name| self.name = name)
+        key.serialize(self.shape).map(|name| self.name = name)
     }
 
     #[inline]
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
-        value.serialize(Shape).map(|value| self.add(pair(self.name, value)))
+        value.serialize(self.shape).map(|value| self.add(pair(self.name, value)))
     }
 
     #[inline]
     fn end(self) -> Sum {
-        Ok(Kind::Map.of(self.sum))
+        Ok(self.finish(Kind::Map))
     }
 }

@@ -1,27 +1,50 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Debug;
 
+use proptest::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::limit::MAX_DEPTH;
-use super::{Unshareable, decode, encode, same_by_debug, same_by_eq};
+use super::limit::{Limited, MAX_DEPTH, Survey};
+use super::{Checks, Codec, Packing, Payload, Sizes, Unshareable, debug_text};
+
+trait Stored: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Stored for T {}
+
+const SIZES: Sizes = Sizes { most: usize::MAX, compress_above: 2048 };
+
+fn seal<V: Stored>(value: &V, checks: Checks) -> Result<Payload, Unshareable> {
+    let codec = Codec::of::<V, V>().checked_by(checks);
+    codec.seal(value, codec.encode(value)?, SIZES)
+}
+
+fn open<V: Stored>(payload: &Payload) -> Option<V> {
+    Some(Codec::of::<V, V>().open(payload)?.downcast_ref::<V>()?.clone())
+}
+
+fn decode<V: Stored>(bytes: &[u8], shape: u64) -> Option<V> {
+    open(&Payload { bytes: bytes.to_vec(), shape, packing: Packing::Plain })
+}
 
 /// What a build whose type is `New` makes of a stored value.
-fn read_as<New: Serialize + DeserializeOwned>(stored: &impl Serialize) -> Option<New> {
-    let payload = encode(stored).unwrap();
-    decode(&payload.bytes, payload.shape)
+fn read_as<New: Stored>(stored: &impl Stored) -> Option<New> {
+    open(&seal(stored, Checks::NONE).unwrap())
+}
+
+fn same_by_debug<V: Stored + Debug>(original: &V, decoded: &V) -> bool {
+    Checks::by_debug::<V, V>().compare(original, decoded).is_ok()
 }
 
 #[track_caller]
-fn survives<V: Serialize + DeserializeOwned + PartialEq + Debug>(value: &V) {
-    let decoded = read_as::<V>(value).expect("decodes");
-    assert_eq!(&decoded, value);
-    assert!(same_by_debug(value, &decoded));
+fn survives<V: Stored + PartialEq + Debug>(value: &V) {
+    assert_eq!(read_as::<V>(value).as_ref(), Some(value));
+    seal(value, Checks::by_both::<V>()).unwrap();
+    seal(value, Checks::by_debug::<V, V>()).unwrap();
 }
 
 macro_rules! values {
-    ($($item:item)*) => {$(#[derive(Debug, PartialEq, Serialize, Deserialize)] $item)*};
+    ($($item:item)*) => {$(#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)] $item)*};
 }
 
 values! {
@@ -72,7 +95,8 @@ fn hashed_collections_survive_in_any_order() {
 #[test]
 fn a_changed_struct_is_a_miss_or_has_the_right_fields() {
     values! {
-        struct Swapped { max: u32, min: u64 }
+        struct Swapped { max: u32, min: i32 }
+        struct Skipping { min: u32, max: u32, #[serde(skip)] step: u32 }
         struct Fewer { min: u32 }
         struct Optional { min: u32, max: u32, step: Option<u32> }
         struct Defaulted { min: u32, max: u32, #[serde(default)] step: u32 }
@@ -92,13 +116,14 @@ fn a_changed_struct_is_a_miss_or_has_the_right_fields() {
     }
     let stored = Range { min: 1, max: 2 };
     assert_eq!(read_as(&stored), Some(Swapped { max: 2, min: 1 }));
+    assert_eq!(read_as::<Skipping>(&stored), None);
     assert_eq!(read_as::<Fewer>(&stored), None);
     assert_eq!(read_as::<Optional>(&stored), None);
     assert_eq!(read_as::<Defaulted>(&stored), None);
     assert_eq!(read_as::<Omitted>(&stored), None);
     assert_eq!(read_as::<Renamed>(&stored), None);
     assert_eq!(read_as::<Crossed>(&stored), None);
-    assert_eq!(read_as::<Vec<Optional>>(&vec![&stored; 256]), None);
+    assert_eq!(read_as::<Vec<Optional>>(&vec![stored; 256]), None);
     assert_eq!(read_as::<Range>(&(1, 2)), None, "positions are not names");
 }
 
@@ -116,7 +141,7 @@ fn a_lossy_conversion_is_a_miss() {
 #[test]
 fn damage_never_gives_another_value() {
     let value = (Range { min: 1, max: 300 }, Shape::Circle(1.5), vec!["abc".to_owned(); 2]);
-    let payload = encode(&value).unwrap();
+    let payload = seal(&value, Checks::NONE).unwrap();
     let read = |bytes: &[u8]| decode::<(Range, Shape, Vec<String>)>(bytes, payload.shape);
     for index in 0..payload.bytes.len() {
         assert_eq!(read(&payload.bytes[..index]), None);
@@ -134,7 +159,7 @@ fn nesting_is_limited() {
     values! { struct Endless(Option<Box<Endless>>); }
     let chain = |links| (0..links).fold(Chain::End, |chain, _| Chain::Link(chain.into()));
     survives(&chain(MAX_DEPTH - 1));
-    assert_eq!(read_as::<Chain>(&chain(MAX_DEPTH)), None);
+    assert_eq!(seal(&chain(MAX_DEPTH), Checks::NONE).unwrap_err(), Unshareable::TooDeep);
     assert_eq!(decode::<Chain>(&b"\x81\xa4Link".repeat(100_000), 0), None);
     assert_eq!(decode::<serde_json::Value>(&vec![0x91; 100_000], 0), None);
     assert_eq!(decode::<Endless>(&[1], 0), None);
@@ -156,7 +181,8 @@ fn a_claimed_length_is_not_believed() {
     }
     let bytes = b"\xdd\xff\xff\xff\xff";
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
-    let limited = super::limit::Limited::new(&mut deserializer, bytes.len());
+    let survey = Survey::new(bytes.len(), MAX_DEPTH);
+    let limited = Limited::new(&mut deserializer, &survey);
     let hint = serde::Deserializer::deserialize_seq(limited, Hint).unwrap_err();
     assert_eq!(hint.to_string(), "Some(5)");
 }
@@ -170,29 +196,88 @@ fn a_failing_serialize_and_a_panicking_deserialize_are_contained() {
         }
     }
     assert_eq!(read_as::<Touchy>(&1), None);
-    let borrowed = std::cell::RefCell::new(1);
-    let _guard = borrowed.borrow_mut();
-    assert_eq!(encode(&borrowed).unwrap_err(), Unshareable::Unserializable);
+    let before_the_epoch = std::time::UNIX_EPOCH - std::time::Duration::from_secs(1);
+    assert_eq!(seal(&before_the_epoch, Checks::NONE).unwrap_err(), Unshareable::Unserializable);
 }
 
 #[test]
 fn comparing_shows_what_serde_changed() {
     values! { struct Row { weight: f64, #[serde(skip)] owner: u8 } }
     let row = Row { weight: f64::NAN, owner: 7 };
-    let decoded = read_as::<Row>(&row).unwrap();
-    assert_eq!(same_by_eq(&row, &decoded), None);
-    assert!(!same_by_debug(&row, &decoded));
-    assert!(same_by_debug(&decoded, &decoded));
+    let changed = |field: Option<&str>| Some(Unshareable::ChangedBySerde(field.map(Into::into)));
+    assert_eq!(seal(&row, Checks::by_both::<Row>()).err(), changed(Some("Row.owner")));
+    assert_eq!(seal(&Row { owner: 0, ..row }, Checks::by_both::<Row>()).err(), None);
 
-    let nested = Some(None::<u8>);
-    assert_eq!(same_by_eq(&nested, &read_as(&nested).unwrap()), Some(false));
-    assert_eq!(same_by_eq(&1, &1), Some(true));
+    assert_eq!(seal(&Some(None::<u8>), Checks::by_eq::<Option<Option<u8>>>()).err(), changed(None));
+    assert_eq!(seal(&1, Checks::by_eq::<i32>()).err(), None);
+}
+
+#[test]
+fn without_partial_eq_a_field_that_serde_leaves_out_is_named() {
+    fn left_out<V: Stored + Debug>(value: &V) -> Option<String> {
+        match seal(value, Checks::by_debug::<V, V>()) {
+            Err(Unshareable::LeftOut(field)) => Some(field),
+            other => other.map(|_| None).unwrap(),
+        }
+    }
+    values! {
+        #[serde(rename_all = "camelCase")]
+        struct Account { user_id: u8, #[serde(skip)] token: () }
+        struct Pair(u8, u8, #[serde(skip)] ());
+        #[serde(rename_all = "kebab-case")]
+        enum Event { SignedIn { #[serde(rename = "who")] user: u8, #[serde(skip)] token: () } }
+        struct Whole {
+            #[serde(rename = "a")]
+            text: String,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            note: Option<u8>,
+            #[serde(skip)]
+            marker: std::marker::PhantomData<(u8, u8)>,
+        }
+    }
+    let account = Account { user_id: 1, token: () };
+    assert_eq!(left_out(&vec![Some(account)]).as_deref(), Some("Account.token"));
+    assert_eq!(left_out(&Pair(1, 2, ())).as_deref(), Some("Pair"));
+    assert_eq!(left_out(&Event::SignedIn { user: 1, token: () }).as_deref(), Some("SignedIn"));
+    let text = "Whole { a: 1, b: 2, c: 3, d: 4 }".to_owned();
+    assert_eq!(left_out(&Whole { text, note: None, marker: std::marker::PhantomData }), None);
+}
+
+#[test]
+fn a_claimed_unpacked_size_is_bounded() {
+    let payload = seal(&"x".repeat(64 << 20), Checks::NONE).unwrap();
+    assert_eq!(payload.packing, Packing::Plain);
+    let bytes = lz4_flex::block::compress_prepend_size(&payload.bytes);
+    assert_eq!(open::<String>(&Payload { bytes, packing: Packing::Lz4, ..payload }), None);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn damage_to_a_compressed_payload_never_gives_another_value(at: prop::sample::Index, flip in 1..=255_u8) {
+        let value: Vec<_> = (0..300).map(|min| Range { min, max: 7 }).collect();
+        let mut payload = seal(&value, Checks::NONE).unwrap();
+        prop_assert_eq!(payload.packing, Packing::Lz4);
+        *at.get_mut(&mut payload.bytes) ^= flip;
+        // Members may change places, which only the envelope's checksum shows.
+        prop_assert!(open::<Vec<Range>>(&payload).is_none_or(|it| it.len() == 300 && value.iter().all(|row| it.contains(row))));
+    }
+
+    #[test]
+    fn any_debug_text_names_only_words(text in r#"(A|é|a1| \{ | \}|\{|\(|\)|\[|\]|, |: |"|'|\\|PhantomData){0,30}"#) {
+        prop_assert!(debug_text::sorted(&text).is_none_or(|sorted| sorted.len() == text.len()));
+        let mut paths = Vec::new();
+        let open = debug_text::structs(&text, |it| paths.push(it.path(it.fields.last().copied())));
+        paths.extend(open.iter().map(|it| it.path(it.fields.last().copied())));
+        prop_assert!(paths.concat().chars().all(|it| it.is_alphanumeric() || it == '.'));
+    }
 }
 
 #[test]
 fn debug_is_blind_to_nothing_but_the_order_of_maps_and_sets() {
     assert!(!same_by_debug(&vec![1, 2], &vec![2, 1]));
-    assert!(!same_by_debug(&"{1, 2}", &"{2, 1}"));
+    assert!(!same_by_debug(&"{1, 2}".to_owned(), &"{2, 1}".to_owned()));
     assert!(!same_by_debug(&Range { min: 1, max: 2 }, &Range { min: 2, max: 1 }));
     assert!(!same_by_debug(&BTreeMap::from([(1, 3), (2, 4)]), &BTreeMap::from([(1, 4), (2, 3)])));
     assert!(!same_by_debug(&HashSet::from([(1, 2, 3, 4)]), &HashSet::from([(1, 3, 2, 4)])));

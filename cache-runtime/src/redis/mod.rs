@@ -41,6 +41,7 @@ use self::routes::Routes;
 pub(crate) use self::status::{LinkEvent, OnEvent};
 use self::subscription::{Pings, Subscription};
 use crate::config::RedisTarget;
+use crate::config::target::Form;
 use crate::error::{Error, RedisFault};
 use crate::keeper;
 
@@ -81,10 +82,32 @@ impl Link {
         self.send(vec![request], Deadline::Timeout).await.take()
     }
 
-    /// Waits until every message published before this call has been delivered. It fails if the
+    /// Sends a request that concerns no key to each master that answers. Says how many took it.
+    pub(crate) async fn send_to_each(&self, request: impl Fn() -> Request) -> u32 {
+        let pools = self.routes.pools();
+        let answers: Vec<_> =
+            pools.iter().map(|it| it.submit(vec![request()], Deadline::Timeout)).collect();
+        let mut taken = 0;
+        for answer in answers {
+            let reply = Replies::new(answer.await.unwrap_or(Err(RedisFault::Down))).take();
+            taken += u32::from(reply.value.is_ok());
+        }
+        taken
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.routes.deployment.form == Form::Cluster
+    }
+
+    /// Waits until all that the subscription's server had published before has been delivered. It fails if the
     /// subscription is lost.
     pub(crate) async fn catch_up(&self) -> Result<(), RedisFault> {
         self.pings.catch_up().await
+    }
+
+    /// False from the loss of the subscription until the next one has announced its gap.
+    pub(crate) fn is_subscribed(&self) -> bool {
+        self.pings.are_answered()
     }
 
     /// Whether any shard answers.

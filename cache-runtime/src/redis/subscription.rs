@@ -41,6 +41,10 @@ impl Pings {
         sent.ok().and_then(|sent| *sent).map(drop).ok_or(RedisFault::Behind)
     }
 
+    pub(super) fn are_answered(&self) -> bool {
+        self.answered.borrow().is_some()
+    }
+
     pub(super) fn stop(&self) {
         self.answered.send_replace(None);
     }

@@ -27,12 +27,45 @@ pub(crate) enum Effect {
     KeepOnly(Revision),
 }
 
+/// What an invalidation names, and so what a value can depend on. Each has a token in the store.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    Entry { function: Arc<str>, key: Key },
+    Tag(Key),
+    Function(Arc<str>),
+}
+
+impl Subject {
+    /// Every change that names it and keeps no value.
+    pub(crate) fn changes(self) -> Vec<Change> {
+        match self {
+            Self::Entry { function, key } => {
+                let change =
+                    |effect| Change::Key { function: function.clone(), key: key.clone(), effect };
+                vec![change(Effect::Drop), change(Effect::Expire)]
+            }
+            Self::Tag(tag) => vec![Change::Tag(tag)],
+            Self::Function(name) => vec![Change::Clear(name.clone()), Change::Overflow(name)],
+        }
+    }
+}
+
 /// The tag that every tagged value carries too.
 pub(crate) fn any_tag() -> Key {
     Key::from_words(&[])
 }
 
 impl Change {
+    pub(crate) fn subject(&self) -> Subject {
+        match self {
+            Self::Key { function, key, .. } => {
+                Subject::Entry { function: function.clone(), key: key.clone() }
+            }
+            Self::Tag(tag) => Subject::Tag(tag.clone()),
+            Self::Clear(function) | Self::Overflow(function) => Subject::Function(function.clone()),
+        }
+    }
+
     /// A change that covers this one, out of a set that grows only with the number of functions.
     pub(crate) fn widened(&self) -> Self {
         match self {

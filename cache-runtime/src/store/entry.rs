@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::change::{Change, Effect};
+use super::change::{Change, Effect, Subject};
 use crate::clock::ServerTime;
 use crate::envelope::{Envelope, Revision, Stamp};
 use crate::key::Key;
@@ -29,6 +29,7 @@ pub(crate) struct Address {
     pub(crate) variant: Arc<Variant>,
     pub(crate) key: Key,
     pub(crate) tags: Vec<Key>,
+    pub(crate) namesake: Option<Namesake>,
 }
 
 impl Address {
@@ -37,18 +38,52 @@ impl Address {
         Change::Key { function: self.variant.function.clone(), key: self.key.clone(), effect }
     }
 
-    /// The changes that drop this value among others. Each has a token.
-    pub(crate) fn wide_changes(&self) -> impl Iterator<Item = Change> {
-        let tags = self.tags.iter().cloned().map(Change::Tag);
-        tags.chain([Change::Clear(self.variant.function.clone())])
+    /// Those whose tokens make up its stamp.
+    pub(crate) fn wide_subjects(&self) -> impl Iterator<Item = Subject> {
+        let tags = self.tags.iter().cloned().map(Subject::Tag);
+        tags.chain([Subject::Function(self.variant.function.clone())])
     }
 
-    /// Every change that invalidates this value and keeps none.
-    pub(crate) fn covering_changes(&self) -> impl Iterator<Item = Change> {
-        let overflow = Change::Overflow(self.variant.function.clone());
-        [self.change(Effect::Drop), self.change(Effect::Expire), overflow]
-            .into_iter()
-            .chain(self.wide_changes())
+    /// The entry and its function.
+    pub(crate) fn untagged_subjects(&self) -> [Subject; 2] {
+        let function = || self.variant.function.clone();
+        [
+            Subject::Entry { function: function(), key: self.key.clone() },
+            Subject::Function(function()),
+        ]
+    }
+
+    /// All through which its value can be invalidated, but for the value's dependencies.
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.tags.iter().cloned().map(Subject::Tag).chain(self.untagged_subjects())
+    }
+
+    pub(crate) fn is(&self, subject: &Subject) -> bool {
+        matches!(subject, Subject::Entry { function, key } if *key == self.key && *function == self.variant.function)
+    }
+
+    /// Its stamp, given that of its tokens. A namesake's value is then a miss, like an outdated one.
+    pub(crate) fn stamp(&self, tokens: Stamp) -> Stamp {
+        Stamp(tokens.0.wrapping_add(self.namesake.map_or(0, |it| it.digest)))
+    }
+}
+
+/// Tells apart arguments that have one written key.
+#[derive(Clone, Copy)]
+pub(crate) struct Namesake {
+    /// Picks the hash field. There are few, so that no flood of namesakes can swell one hash.
+    pub(crate) slot: u8,
+    digest: u64,
+}
+
+impl Namesake {
+    /// The function's name and the written key salt the digest.
+    pub(crate) fn new(function: &str, identity: &Key) -> Self {
+        let mut bytes = function.as_bytes().to_vec();
+        identity.write_wire(&mut bytes);
+        let [slot, digest @ ..] =
+            *blake3::hash(&bytes).as_bytes().first_chunk::<9>().expect("32 bytes");
+        Self { slot, digest: u64::from_le_bytes(digest) }
     }
 }
 
@@ -134,6 +169,8 @@ pub(crate) enum Claimed {
 pub(crate) struct Grant {
     pub(crate) claim: Claim,
     pub(crate) fence: u64,
+    /// Whether the key had none. If nothing else has come to rely on it, it goes with the load.
+    pub(crate) made_fence: bool,
     pub(crate) revision: Revision,
     pub(crate) stamp: Stamp,
     pub(crate) time: ServerTime,

@@ -3,18 +3,18 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::{
     Address, Change, Claim, Claimed, Effect, Event, Field, Grant, InMemory, Listener, Mode,
-    Pending, PendingEach, ProcessId, Read, Seen, Settled, Settlement, Store, View, Write,
-    random_word,
+    Pending, PendingEach, ProcessId, Read, Seen, Server, Settled, Settlement, Store, Subject, View,
+    Write, random_word,
 };
 use crate::clock::{Clock, Moment, ServerTime};
-use crate::envelope::{Envelope, Revision, Stamp};
+use crate::envelope::{Envelope, Makeshift, Revision, Stamp};
 use crate::error::RedisFault;
-use crate::key::Key;
 use crate::redis::LinkEvent;
 
 /// The data and subscribers of one namespace.
@@ -27,9 +27,7 @@ pub(crate) struct MemoryServer {
 
 #[derive(Default)]
 pub(crate) struct Data {
-    hashes: HashMap<(Arc<str>, Key), Hash>,
-    /// By the change that replaces them.
-    tokens: HashMap<Change, u64>,
+    keys: HashMap<Subject, Keyed>,
     issued: u64,
     /// What the running command has announced, and to all but whom.
     announced: Vec<(Event, ProcessId)>,
@@ -40,10 +38,13 @@ struct Subscriber {
     connected: bool,
 }
 
+/// What one Redis key holds.
 #[derive(Default)]
-struct Hash {
-    fence: Option<u64>,
-    variants: HashMap<(String, Field), Fields>,
+struct Keyed {
+    /// An entry's is its fence.
+    token: Option<u64>,
+    /// By their ids and namesakes' slots.
+    variants: HashMap<(String, Option<u8>, Field), Fields>,
 }
 
 /// One variant's part of a hash.
@@ -70,8 +71,12 @@ impl Fields {
 
 impl Data {
     pub(crate) fn stamp(&mut self, at: &Address) -> Stamp {
-        let changes = at.wide_changes();
-        let tokens = changes.map(|change| *self.tokens.entry(change).or_insert_with(random_word));
+        at.stamp(self.mint(at.wide_subjects()))
+    }
+
+    fn mint(&mut self, subjects: impl Iterator<Item = Subject>) -> Stamp {
+        let tokens = subjects
+            .map(|it| *self.keys.entry(it).or_default().token.get_or_insert_with(random_word));
         Stamp(tokens.fold(0, u64::wrapping_add))
     }
 
@@ -82,8 +87,10 @@ impl Data {
 
     /// The key's fence, and the variant's fields.
     pub(crate) fn entry(&mut self, at: &Address, field: Field) -> (&mut Option<u64>, &mut Fields) {
-        let hash = self.hashes.entry((at.variant.function.clone(), at.key.clone())).or_default();
-        (&mut hash.fence, hash.variants.entry((at.variant.id.clone(), field)).or_default())
+        let [entry, _] = at.untagged_subjects();
+        let hash = self.keys.entry(entry).or_default();
+        let variant = (at.variant.id.clone(), at.namesake.map(|it| it.slot), field);
+        (&mut hash.token, hash.variants.entry(variant).or_default())
     }
 
     fn wake(&mut self, at: &Address) {
@@ -196,9 +203,9 @@ impl Store for MemoryStore {
                 }
                 fields.lease = Some((claim, stamp, now + claim.lease));
             }
-            let fence = *fence.get_or_insert_with(random_word);
+            let (made_fence, fence) = (fence.is_none(), *fence.get_or_insert_with(random_word));
             let time = ServerTime { millis: 0, local: now };
-            Claimed::Granted(Grant { claim, fence, revision, stamp, time })
+            Claimed::Granted(Grant { claim, fence, made_fence, revision, stamp, time })
         })
     }
 
@@ -245,31 +252,39 @@ impl Store for MemoryStore {
     fn invalidate<'a>(&'a self, changes: &'a [Change], sender: ProcessId) -> PendingEach<'a, ()> {
         self.run(changes, move |data, change, now| {
             data.announced.push((Event::Changed(change.clone()), sender));
-            let (key, effect) = match change {
-                Change::Key { function, key, effect } => ((function.clone(), key.clone()), *effect),
-                Change::Overflow(function) => {
-                    data.tokens.remove(&Change::Clear(function.clone()));
-                    return;
-                }
-                Change::Tag(_) | Change::Clear(_) => {
-                    data.tokens.remove(change);
-                    return;
-                }
+            let Change::Key { effect: effect @ (Effect::Expire | Effect::KeepOnly(_)), .. } =
+                *change
+            else {
+                data.keys.remove(&change.subject());
+                return;
             };
-            if effect == Effect::Drop {
-                data.hashes.remove(&key);
-            }
-            let Some(hash) = data.hashes.get_mut(&key) else { return };
-            hash.fence = None;
+            let Some(hash) = data.keys.get_mut(&change.subject()) else { return };
+            hash.token = None;
             for fields in hash.variants.values_mut() {
                 fields.lease = None;
                 match (effect, &mut fields.value) {
-                    (Effect::Expire, Some((it, _))) => it.fresh_until = it.fresh_until.min(now),
+                    (Effect::Expire, Some((it, _))) => {
+                        it.fresh_until = it.fresh_until.min(now);
+                        it.makeshift.get_or_insert(Makeshift::EXPIRED);
+                    }
                     (Effect::KeepOnly(kept), Some((it, _))) if it.revision == kept => {}
                     _ => fields.value = None,
                 }
             }
         })
+    }
+
+    fn mint<'a>(&'a self, _: Server, subjects: &'a [Subject], _: Duration) -> Pending<'a, Stamp> {
+        let minted = self.run(&[()], |data, (), _| data.mint(subjects.iter().cloned()));
+        Box::pin(async { minted.await[0] })
+    }
+
+    fn stamp<'a>(&'a self, _: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>> {
+        let read = self.run(&[()], |data, (), _| {
+            let add = |sum: u64, subject| Some(sum.wrapping_add(data.keys.get(subject)?.token?));
+            subjects.iter().try_fold(0, add).map(Stamp)
+        });
+        Box::pin(async { read.await[0] })
     }
 
     /// Messages arrive at once.

@@ -11,6 +11,7 @@ const KEEP_ONLY: u8 = b'k';
 const TAG: u8 = b't';
 const CLEAR: u8 = b'c';
 const WAKE: u8 = b'w';
+const MARKER: u8 = b'm';
 
 /// The announcement of `change`.
 pub(super) fn write_change(bytes: &mut Vec<u8>, change: &Change, sender: ProcessId) {
@@ -33,6 +34,16 @@ pub(super) fn write_change(bytes: &mut Vec<u8>, change: &Change, sender: Process
 /// Tells those who wait for a key's lease that it has ended.
 pub(super) fn write_wake(bytes: &mut Vec<u8>, function: &str, key: &Key) {
     write(bytes, WAKE, ProcessId::NOBODY, 0, function, Some(key));
+}
+
+/// For the sender's own channel alone.
+pub(super) fn write_marker(bytes: &mut Vec<u8>, number: u64) {
+    bytes.extend([FORMAT, MARKER]);
+    bytes.extend(number.to_be_bytes());
+}
+
+pub(super) fn parse_marker(bytes: &[u8]) -> Option<u64> {
+    bytes.strip_prefix(&[FORMAT, MARKER])?.try_into().ok().map(u64::from_be_bytes)
 }
 
 fn write(

@@ -5,6 +5,7 @@
 
 mod change;
 mod entry;
+mod markers;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;
 mod message;
@@ -13,15 +14,17 @@ pub(crate) mod redis;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-pub(crate) use self::change::{Change, Effect, any_tag};
+pub(crate) use self::change::{Change, Effect, Subject, any_tag};
 pub(crate) use self::entry::{
-    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Mode, ProcessId, Read, Seen, Server,
-    Settled, Settlement, Variant, View, Write,
+    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Mode, Namesake, ProcessId, Read, Seen,
+    Server, Settled, Settlement, Variant, View, Write,
 };
+use crate::envelope::Stamp;
 use crate::error::RedisFault;
 use crate::key::Key;
 use crate::redis::LinkEvent;
@@ -49,6 +52,19 @@ pub(crate) trait Store: Send + Sync {
 
     /// Applies invalidations, and announces them to every process but `sender`.
     fn invalidate<'a>(&'a self, changes: &'a [Change], sender: ProcessId) -> PendingEach<'a, ()>;
+
+    /// The stamp of the subjects' tokens, after making those that are missing and having all last
+    /// for `keep_for`. By its return this process has heard each invalidation that came before them,
+    /// or has been told of a gap.
+    fn mint<'a>(
+        &'a self,
+        on: Server,
+        subjects: &'a [Subject],
+        keep_for: Duration,
+    ) -> Pending<'a, Stamp>;
+
+    /// The stamp of the subjects' tokens, unless one is missing.
+    fn stamp<'a>(&'a self, on: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>>;
 
     /// Says that stored values are final, so that they can be copied elsewhere.
     fn stored(&self, _keys: &[(&Address, View)]) {}

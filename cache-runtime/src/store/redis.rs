@@ -1,15 +1,18 @@
 //! The store in Redis: a hash for each key, and a random token for each function and tag.
 
+use std::io::Write as _;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::markers::{Marker, Markers};
 use super::names::{self, Names, Prefix, ROOM_FOR_KEY};
 use super::{
     Address, Change, Claim, Claimed, Each, Effect, Event, Field, Grant, LONGEST_EXPIRY, Listener,
-    Mode, Pending, PendingEach, ProcessId, Read, Seen, Settled, Settlement, Store, View, Write,
-    message, random_word,
+    Mode, Pending, PendingEach, ProcessId, Read, Seen, Server, Settled, Settlement, Store, Subject,
+    View, Write, message, random_word,
 };
 use crate::clock::{Clock, ServerTime, millis};
 use crate::config::{Config, RedisTarget};
@@ -25,17 +28,29 @@ static SETTLE: Script = Script::new(PRELUDE, include_str!("scripts/settle.lua"))
 static RENEW: Script = Script::new(PRELUDE, include_str!("scripts/renew.lua"));
 static OUTDATE: Script = Script::new(PRELUDE, include_str!("scripts/outdate.lua"));
 static TOKEN: Script = Script::new(PRELUDE, include_str!("scripts/token.lua"));
+static MINT: Script = Script::new(
+    concat!(include_str!("scripts/prelude.lua"), "local marked\n"),
+    include_str!("scripts/mint.lua"),
+);
 static DROP: Script = Script::new("", include_str!("scripts/drop.lua"));
 
 /// The life of a tag's token until a value that carries it is stored.
 const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
 /// One fill in this many renews its function's token, which lives for a month.
 const FILLS_PER_RENEWAL: u32 = 64;
+/// The longest wait for a marker, unless `redis_timeout` is shorter. No copy is trusted beyond it.
+const LONGEST_MARKER_WAIT: Duration = Duration::from_secs(2);
+/// A bus loses messages only when a link is given up, which takes several times as long.
+const BUS_CHECK_EVERY: Duration = Duration::from_secs(2);
+const BUS_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct RedisStore {
     pub(crate) link: Link,
     pub(crate) names: Names,
     channel: String,
+    own_channel: String,
+    markers: Arc<Markers>,
+    marker_wait: Duration,
     /// By the functions' indices.
     functions: Box<[OnceLock<FunctionKeys>]>,
 }
@@ -57,33 +72,62 @@ impl RedisStore {
     ) -> Result<Self, Error> {
         let names = Names::new(&config.namespace);
         let channel = names.channel(target.database());
-        let hear = listener.clone();
+        let own_channel = names::own_channel(&channel, process);
+        let markers = Arc::<Markers>::default();
+        let (hear, its_markers) = (listener.clone(), markers.clone());
         let settings = LinkSettings {
             timeout: config.redis_timeout,
             require: config.require_redis,
-            channels: vec![channel.clone(), names::own_channel(&channel, process)],
+            channels: vec![channel.clone(), own_channel.clone()],
             probe_key: names.key(Prefix::Probe, ""),
             on_message: Arc::new(move |bytes| match message::parse(bytes) {
                 Some((sender, _)) if sender == process => {}
                 Some((_, event)) => hear(event),
-                // It may be a later release's invalidation.
-                None => hear(Event::Link(LinkEvent::Gap)),
+                None => match message::parse_marker(bytes) {
+                    Some(number) => its_markers.hear(number),
+                    // It may be a later release's invalidation.
+                    None => hear(Event::Link(LinkEvent::Gap)),
+                },
             }),
         };
         let link =
             Link::open(target, settings, Arc::new(move |it| listener(Event::Link(it)))).await?;
         let functions = registry::all().iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { link, names, channel, functions })
+        let marker_wait = config.redis_timeout.min(LONGEST_MARKER_WAIT);
+        Ok(Self { link, names, channel, own_channel, markers, marker_wait, functions })
     }
 
-    /// The key that `change` deletes or alters.
-    pub(crate) fn key_of(&self, change: &Change) -> String {
-        match change {
-            Change::Key { function, key, .. } => self.names.keyed(Prefix::Entry, function, key),
-            Change::Tag(tag) => self.names.keyed(Prefix::TagToken, "", tag),
-            Change::Clear(function) | Change::Overflow(function) => {
-                self.names.key(Prefix::ClearToken, function)
+    /// Tells of a gap whenever a cluster's bus does not carry a message in time. It never ends.
+    pub(crate) async fn watch_bus(self: Arc<Self>, on_gap: impl Fn()) {
+        loop {
+            tokio::time::sleep(BUS_CHECK_EVERY).await;
+            let (marker, published) = self.mark_each_master().await;
+            // If the subscription's own server has stalled, the wait begins again when that answers.
+            if marker.heard(published, BUS_WAIT).await.is_err()
+                && self.link.catch_up().await.is_ok()
+                && marker.heard(published, BUS_WAIT).await.is_err()
+            {
+                on_gap();
             }
+        }
+    }
+
+    async fn mark_each_master(&self) -> (Marker<'_>, u32) {
+        let marker = self.markers.issue();
+        let publish = || {
+            let request = Request::command("PUBLISH", self.own_channel.clone());
+            request.arg_with(|bytes| message::write_marker(bytes, marker.number))
+        };
+        let published = self.link.send_to_each(publish).await;
+        (marker, published)
+    }
+
+    /// The key that holds the subject's token.
+    pub(crate) fn key_of(&self, subject: &Subject) -> String {
+        match subject {
+            Subject::Entry { function, key } => self.names.keyed(Prefix::Entry, function, key),
+            Subject::Tag(tag) => self.names.keyed(Prefix::TagToken, "", tag),
+            Subject::Function(function) => self.names.key(Prefix::ClearToken, function),
         }
     }
 
@@ -146,7 +190,7 @@ impl RedisStore {
         };
         self.exchange(claims, ask, |(at, claim), replies| match claim.view.stamp {
             Some(stamp) => Ok(stamp),
-            None => stamp(replies, token_count(at))?.ok_or(RedisFault::Unexpected),
+            None => stamp_at(replies, at)?.ok_or(RedisFault::Unexpected),
         })
         .await
     }
@@ -154,10 +198,7 @@ impl RedisStore {
     /// A script on the entry's hash, with the arguments that name the variant and the claim.
     fn claim_script(&self, script: &'static Script, at: &Address, claim: &Claim) -> Request {
         self.entry_script(script, at, claim.view.field).arg_with(|owner| {
-            _ = std::io::Write::write_fmt(
-                owner,
-                format_args!("{:016x}.{:x}", claim.process.0, claim.number),
-            );
+            _ = write!(owner, "{:016x}.{:x}", claim.process.0, claim.number);
         })
     }
 
@@ -185,7 +226,7 @@ impl Store for RedisStore {
             }
         };
         Box::pin(self.exchange(keys, ask, |&(at, field), replies| {
-            let (value, stamp) = (replies.take(), stamp(replies, token_count(at)));
+            let (value, stamp) = (replies.take(), stamp_at(replies, at));
             replies.skip(if at.variant.lasting { token_count(at) + 1 } else { 0 });
             let (time, stamp) = (value.time, stamp?);
             let (seen, envelope) = match value.bytes()?.map(|it| Envelope::from_bytes(it, time)) {
@@ -229,7 +270,8 @@ impl Store for RedisStore {
                 revision => number(&revision).map(|micros| (micros / 1000, new_fence, micros))?,
             };
             let (revision, time) = (Revision(revision), time_of_script(millis));
-            Ok(Claimed::Granted(Grant { claim, fence, revision, stamp, time }))
+            let made_fence = fence == new_fence;
+            Ok(Claimed::Granted(Grant { claim, fence, made_fence, revision, stamp, time }))
         };
         Box::pin(async move {
             let stamps = self.stamps(claims).await.into_iter().zip(claims);
@@ -247,6 +289,7 @@ impl Store for RedisStore {
                 Write::Remove => (None, Duration::ZERO),
             };
             let request = self.waking_script(&SETTLE, at, &grant.claim).number(grant.fence);
+            let request = request.number(u8::from(grant.made_fence));
             let request = request.number(grant.revision.0).number(expiry(keep_for));
             requests.push(request.arg_with(|bytes| {
                 envelope.inspect(|envelope| {
@@ -266,7 +309,7 @@ impl Store for RedisStore {
             requests.extend(self.tag_tokens(at).map(|key| renew_token(key, keep_for)));
         };
         Box::pin(self.exchange(loads, ask, |Settlement { at, grant, .. }, replies| {
-            let (outcome, stamp) = (replies.take().value, stamp(replies, token_count(at)));
+            let (outcome, stamp) = (replies.take().value, stamp_at(replies, at));
             Ok(match (outcome?, stamp? == Some(grant.stamp)) {
                 (Value::Int(2), true) => Settled::Accepted,
                 (Value::Int(1), true) => Settled::Outrun,
@@ -286,7 +329,8 @@ impl Store for RedisStore {
     fn invalidate<'a>(&'a self, changes: &'a [Change], sender: ProcessId) -> PendingEach<'a, ()> {
         let ask = move |change: &Change, requests: &mut Vec<_>| {
             let announcing = |script| {
-                let request = Request::script(script, self.key_of(change)).arg(&self.channel);
+                let request =
+                    Request::script(script, self.key_of(&change.subject())).arg(&self.channel);
                 request.arg_with(|bytes| message::write_change(bytes, change, sender))
             };
             requests.push(match change {
@@ -300,8 +344,58 @@ impl Store for RedisStore {
         Box::pin(self.exchange(changes, ask, |_, replies| replies.take().value.map(drop)))
     }
 
+    fn mint<'a>(
+        &'a self,
+        _: Server,
+        subjects: &'a [Subject],
+        keep_for: Duration,
+    ) -> Pending<'a, Stamp> {
+        Box::pin(async move {
+            let subscribed = || self.link.is_subscribed().then_some(()).ok_or(RedisFault::Behind);
+            subscribed()?;
+            let marker = self.markers.issue();
+            let requests = subjects.iter().map(|subject| {
+                let (kind, keep_for) = match subject {
+                    Subject::Entry { .. } => ("entry", keep_for),
+                    Subject::Tag(_) => ("", keep_for),
+                    Subject::Function(_) => ("", LONGEST_EXPIRY),
+                };
+                let request = Request::script(&MINT, self.key_of(subject)).arg(kind);
+                let request = request.number(expiry(keep_for)).number(random_token());
+                request
+                    .arg(&self.own_channel)
+                    .arg_with(|it| message::write_marker(it, marker.number))
+            });
+            let mut replies = self.link.send(requests.collect(), Deadline::Timeout).await;
+            let (mut sum, mut published) = (0_u64, 0);
+            for _ in subjects {
+                let (token, markers): (Vec<u8>, u32) = replies.take().parse()?;
+                (sum, published) = (sum.wrapping_add(xxh3_64(&token)), published + markers);
+            }
+            marker.heard(published, self.marker_wait).await?;
+            // If they came through a new subscription, its gap has been announced by now.
+            subscribed().map(|()| Stamp(sum))
+        })
+    }
+
+    fn stamp<'a>(&'a self, _: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>> {
+        let requests = subjects.iter().map(|subject| match subject {
+            Subject::Entry { .. } => Request::command("HGET", self.key_of(subject)).arg("f"),
+            Subject::Tag(_) | Subject::Function(_) => Request::shared_get(self.key_of(subject)),
+        });
+        Box::pin(async move {
+            stamp(&mut self.link.send(requests.collect(), Deadline::Timeout).await, subjects.len())
+        })
+    }
+
     fn catch_up(&self) -> Pending<'_, ()> {
-        Box::pin(self.link.catch_up())
+        Box::pin(async {
+            if self.link.is_cluster() {
+                let (marker, published) = self.mark_each_master().await;
+                marker.heard(published, self.marker_wait).await?;
+            }
+            self.link.catch_up().await
+        })
     }
 
     fn is_up(&self) -> bool {
@@ -314,6 +408,9 @@ fn with_field(request: Request, at: &Address, field: Field) -> Request {
     request.arg_with(|name| {
         name.extend_from_slice(b"v1:");
         name.extend_from_slice(at.variant.id.as_bytes());
+        if let Some(namesake) = at.namesake {
+            _ = write!(name, "#{:02x}", namesake.slot);
+        }
         name.extend((field == Field::Spare).then_some(b'+'));
     })
 }
@@ -337,6 +434,11 @@ fn renew_token(key: String, keep_for: Duration) -> Request {
 /// an eviction, and revive old values.
 fn random_token() -> u64 {
     random_word() % 999_999_999_999_999_999 + 1
+}
+
+/// The stamp of `at`, whose tokens are the next replies.
+fn stamp_at(replies: &mut Replies, at: &Address) -> Result<Option<Stamp>, RedisFault> {
+    Ok(stamp(replies, token_count(at))?.map(|tokens| at.stamp(tokens)))
 }
 
 /// The stamp of the next `count` replies, which are tokens in any order; `None` if one is missing.

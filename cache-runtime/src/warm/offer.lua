@@ -4,7 +4,7 @@ local value, stamp, revision, keep_for, envelope = ...
 local variant = string.sub(value, 2)
 
 if redis.call('PTTL', key) == -2 then
-  redis.call('HSET', key, value, envelope, 'r' .. variant, revision)
+  redis.call('HSET', key, value, envelope)
   redis.call('PEXPIRE', key, keep_for)
   return 1
 end
@@ -19,7 +19,7 @@ if old and #old >= 58 then
   if is_current and expired_at == 0 and fresh_until * 1000 > now then return 0 end
 end
 -- A load that began after this envelope was made has ended already.
-if revision_in(stored, now) >= tonumber(revision) then return 0 end
+if revision_in(stored or revision_of(value), now) >= tonumber(revision) then return 0 end
 
 redis.call('HSET', key, value, envelope, 'r' .. variant, revision)
 outlast(keep_for)

@@ -3,31 +3,34 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 
 use super::offer::{self, Offer};
 use super::report::{WarmCause, Warmed};
 use crate::clock::Moment;
 use crate::envelope::Revision;
 use crate::error::RedisFault;
-use crate::flow::fill::{Making, wrap};
-use crate::flow::{Binding, Call, Engine, scope};
+use crate::flow::inputs::{Basis, Used};
+use crate::flow::wrap::{Making, wrap};
+use crate::flow::{Binding, Cache, Call, Engine, scope, tokens};
 use crate::function::{Value, ValueKind};
-use crate::invalidation::{Tick, Watch};
+use crate::invalidation::Watch;
 use crate::store::{Address, Backend, Effect, Server, Write, pick};
 use crate::tasks::joined;
 
 pub(super) struct Warming {
     engine: Arc<Engine>,
-    began: Tick,
-    watch: Arc<Watch>,
+    watch: Watch,
 }
+
+/// An offer, with what it takes to list the tags that `tags_from` has found in it.
+type Prepared = (Offer, Cache, Basis);
 
 impl Warming {
     /// Begins on the current runtime.
     pub(super) fn begin() -> Self {
         let engine = scope::engine();
-        Self { watch: engine.local.watches.begin(), began: engine.local.ticker.take(), engine }
+        Self { watch: engine.local.floors.watch(&engine.local.ticker), engine }
     }
 
     /// Stores each value where nothing fresh is, and says what became of them, in order.
@@ -44,6 +47,7 @@ impl Warming {
         }
         // In a task, so that what has been sent is looked after even if the warming is dropped.
         Box::pin(joined(tokio::spawn(async move {
+            let prepared = join_all(prepared.into_iter().map(list_tags)).await;
             let offers: Vec<_> = prepared.iter().flatten().collect();
             let mut offered = self.offer(&offers).await.into_iter();
             prepared.into_iter().filter_map(|it| it.err().or_else(|| offered.next())).collect()
@@ -55,7 +59,7 @@ impl Warming {
         &self,
         Binding { cache, target, .. }: Binding,
         value: Value,
-    ) -> Result<Offer, Warmed> {
+    ) -> Result<Prepared, Warmed> {
         if (cache.hooks().kind)(&*value) == ValueKind::Error {
             return Err(Warmed::Failed(WarmCause::Load));
         }
@@ -63,7 +67,10 @@ impl Warming {
         let join = || Call::refresh(cache.clone(), target.clone()).ok_or(Warmed::Skipped);
         let local = cache.store().is_none().then(join).transpose()?;
         let began = cache.tick();
-        if self.is_outdated(&target.at) {
+        let basis =
+            Used::default().with_tags(&cache, &value, Some(&self.watch)).into_basis(&target);
+        let basis = basis.no_later_than(self.watch.began, Moment::NEVER);
+        if self.is_outdated(&target.at) || !basis.dependencies.are_current() {
             return Err(Warmed::Outdated);
         }
         if local.is_some() && cache.fresh_copy(&target).is_some() {
@@ -71,8 +78,12 @@ impl Warming {
         }
 
         let shared_as = local.is_none().then_some(Revision(0));
-        let (record, write) =
-            wrap(&cache, &target, value, Making { shared_as, is_first: true, began });
+        let (record, write) = wrap(
+            &cache,
+            &target,
+            value,
+            &Making { shared_as, replaces: None, basis: &basis, began },
+        );
         match (local, write) {
             _ if record.fresh_until == Moment::PAST => Err(Warmed::Skipped),
             (Some(call), _) => {
@@ -80,7 +91,7 @@ impl Warming {
                 Err(Warmed::Stored)
             }
             (None, Write::Fill { envelope, keep_for }) => {
-                Ok(Offer { at: target.at, envelope, keep_for })
+                Ok((Offer { at: target.at, envelope, keep_for }, cache, basis))
             }
             (None, Write::Remove) => Err(Warmed::Failed(WarmCause::Unshareable)),
         }
@@ -92,7 +103,10 @@ impl Warming {
         for (backend, server) in self.engine.backends.iter().zip([Server::Primary, Server::Backup])
         {
             // Not through the backup's queue of copies, which a bulk of offers would overflow.
-            let (places, offers) = pick(offers, |place, _| matches!(warmed[place], Warmed::Stored));
+            let (places, offers) = pick(offers, |place, offer| {
+                matches!(warmed[place], Warmed::Stored)
+                    && (server == Server::Primary || offer.envelope.dependencies.is_none())
+            });
             for (place, ending) in places.into_iter().zip(self.offer_to(backend, &offers).await) {
                 if server == Server::Primary || matches!(ending, Warmed::Outdated) {
                     warmed[place] = ending;
@@ -128,8 +142,16 @@ impl Warming {
 
     /// Whether `at` has been invalidated, or messages have been missed, since the warming began.
     fn is_outdated(&self, at: &Address) -> bool {
-        self.engine.local.gap.get() > self.began || self.watch.has_heard_of(at)
+        self.engine.local.gap.get() > self.watch.began || self.watch.has_heard_of(at.subjects())
     }
+}
+
+async fn list_tags(prepared: Result<Prepared, Warmed>) -> Result<Offer, Warmed> {
+    let (mut offer, cache, basis) = prepared?;
+    let envelope = (&mut offer.envelope, offer.keep_for);
+    let is_listed = basis.dependencies.is_empty()
+        || Box::pin(tokens::list(&cache, envelope, &basis, Server::Primary)).await;
+    is_listed.then_some(offer).ok_or(Warmed::Outdated)
 }
 
 /// Also where the store's answer was lost.

@@ -1,6 +1,7 @@
 //! Every query of the shop, and how each is cached or invalidated.
 
 use cache_runtime::{cached, runtime, transaction, warm};
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
@@ -37,7 +38,7 @@ fn product_of(row: AnyRow) -> sqlx::Result<Product> {
 
 /// Nobody waits for a reload, and the filter keeps made-up ids from the database.
 #[cached(
-    name = "product", strategy = "logical_expire", ttl = 30, skip(db), tags("prices"),
+    name = "product", strategy = "logical_expire", ttl = 30, skip(db),
     bloom(items = 100_000), origin = "db", timeout = 2, entry = product_entry,
 )]
 pub async fn product(db: &AnyPool, id: i64) -> Result<Option<Product>> {
@@ -55,25 +56,22 @@ pub async fn stock(db: &AnyPool, id: i64) -> Result<Option<i64>> {
     Ok(query.fetch_optional(db).await?)
 }
 
-/// One instance reloads the best sellers on a schedule, with or without visitors.
+/// One instance reloads the best sellers on a schedule, with or without visitors. The page is made
+/// from cached products, so whatever invalidates one of them reaches it too.
 #[cached(
     name = "front_page", strategy = "never_expire", refresh_every = 10, skip(db),
-    tags("prices", "lists"), origin = "db", timeout = 2, entry = front_page_entry,
+    origin = "db", timeout = 2, entry = front_page_entry,
 )]
 pub async fn front_page(db: &AnyPool) -> Result<Vec<Product>> {
-    let query = sqlx::query("select * from products order by sold desc, id limit 10");
-    Ok(query.try_map(product_of).fetch_all(db).await?)
+    let best = sqlx::query_scalar("select id from products order by sold desc, id limit 10");
+    let products = best.fetch_all(db).await?.into_iter().map(|id| product(db, id));
+    Ok(try_join_all(products).await?.into_iter().flatten().collect())
 }
 
-/// The ten newest products of a category.
+/// The ten newest products of a category. Only the result tells which they are.
 #[cached(
-    name = "category",
-    strategy = "logical_expire",
-    ttl = 30,
-    skip(db),
-    tags("prices", "lists"),
-    origin = "db",
-    timeout = 2
+    name = "category", strategy = "logical_expire", ttl = 30, skip(db), tags(("category", name)),
+    tags_from = |products| products.iter().map(|it| ("product", it.id)), origin = "db", timeout = 2,
 )]
 pub async fn category(db: &AnyPool, name: &str) -> Result<Vec<Product>> {
     let query = sqlx::query("select * from products where category = $1 order by id desc limit 10");
@@ -102,24 +100,26 @@ pub async fn put(db: &AnyPool, id: i64, listing: Listing) -> Result<()> {
     let upsert =
         "insert into products (id, name, category, cents, stock) values ($1, $2, $3, $4, $5)
         on conflict (id) do update set name = $2, category = $3, cents = $4, stock = $5";
-    let query = sqlx::query(upsert).bind(id).bind(listing.name).bind(listing.category);
+    let query = sqlx::query(upsert).bind(id).bind(&listing.name).bind(&listing.category);
     let query = query.bind(i64::from(listing.cents)).bind(i64::from(listing.stock));
     // Invalidating first covers a client that hangs up while the write is on its way.
     transaction(async {
         product_entry(db, id).invalidate().await?;
         stock_entry(db, id).invalidate().await?;
-        runtime().invalidate_tag("lists").await?;
+        runtime().invalidate_tag(("product", id)).await?; // the list that it leaves
+        runtime().invalidate_tag(("category", &listing.category)).await?; // and the one that it joins
         query.execute(db).await?;
         Ok(())
     })
     .await
 }
 
-/// Cuts every price. One tag drops every page that shows one.
+/// Cuts every price. The front page goes with the products that it was made from.
 pub async fn discount(db: &AnyPool, percent: u8) -> Result<()> {
     let query = sqlx::query("update products set cents = cents - cents * $1 / 100");
     transaction(async {
-        runtime().invalidate_tag("prices").await?;
+        runtime().clear("product").await?;
+        runtime().clear("category").await?;
         query.bind(i64::from(percent)).execute(db).await?;
         Ok(())
     })

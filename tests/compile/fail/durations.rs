@@ -30,4 +30,7 @@ async fn case_6(id: u32) -> Option<u32> {
     Some(id)
 }
 
+#[cached(ttl = "5M")]
+async fn minutes_or_months() {}
+
 fn main() {}

@@ -1,6 +1,6 @@
 use cache_runtime::cached;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Product;
 
 #[cached]

@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use super::{Kind, NOTICE_WITHIN, Report, Timeline};
 use crate::faults::Excuse;
 use crate::origin::LoadId;
-use crate::record::{Change, Fact, Finds, Load, Process, Receipt, Scope, Span, Time};
+use crate::record::{Call, Change, Fact, Finds, Load, Process, Receipt, Scope, Span, Time};
 use crate::subjects::Item;
 
 pub struct Evidence<'a> {
     pub timeline: &'a Timeline,
     /// Without those that were dropped.
     pub loads: HashMap<LoadId, Load>,
+    /// The call that a load made.
+    pub inputs: HashMap<LoadId, Call>,
     pub items: HashMap<Item, Dossier>,
     /// The outages that each process logged, by server.
     pub outages: HashMap<Process, HashMap<String, Vec<Span>>>,
@@ -36,8 +38,8 @@ impl<'a> Evidence<'a> {
         report: &mut Report,
     ) -> Self {
         let items = Item::all().map(|item| (item, Dossier::default())).collect();
-        let (loads, outages, stalls) = Default::default();
-        let mut evidence = Self { timeline, loads, items, outages, stalls };
+        let (loads, inputs, outages, stalls) = Default::default();
+        let mut evidence = Self { timeline, loads, inputs, items, outages, stalls };
         let (mut changes, mut drains) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for fact in facts {
             match fact {
@@ -50,6 +52,7 @@ impl<'a> Evidence<'a> {
                     let Load { item, span, .. } = evidence.loads.remove(&id).unwrap();
                     evidence.dossier(item).abandoned.push(Span { ended, ..span });
                 }
+                Fact::Used(id, call) => _ = evidence.inputs.insert(id, call),
                 Fact::Changed(change) => changes.push(change),
                 Fact::Abandoned(item, span) => evidence.dossier(item).abandoned.push(span),
                 Fact::Stalled(span) => evidence.stalls.push(span),
@@ -150,7 +153,7 @@ fn lasting_from(change: &Change, drains: &[Time], timeline: &Timeline) -> Time {
 fn covered(scope: Scope) -> Vec<Item> {
     match scope {
         Scope::Item(item) => vec![item],
-        Scope::Tag(tag) => Item::all().filter(|item| item.tag() == Some(tag)).collect(),
+        Scope::Tag(tag) => Item::all().filter(|item| item.may_carry(tag)).collect(),
         Scope::Function(function) => Item::all().filter(|item| item.function == function).collect(),
     }
 }

@@ -37,7 +37,8 @@ impl Evidence<'_> {
     pub fn count_loads(&self) -> Count {
         let mut count = Count::default();
         let stalls: Vec<_> = SUBJECTS.iter().map(|it| self.stalls_that_matter(it)).collect();
-        for (item, dossier) in &self.items {
+        // What is made from another item is also reloaded for that one's failures and stale values.
+        for (item, dossier) in self.items.iter().filter(|(item, _)| item.input().is_none()) {
             let subject = item.subject();
             let stalls = &stalls[usize::from(item.function)];
             let disturbances = self.disturbances(dossier);

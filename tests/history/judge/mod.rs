@@ -52,6 +52,8 @@ pub enum Kind {
     WrongValue,
     TooOld,
     Invalidated,
+    /// It was made from a value that has been invalidated.
+    InvalidatedInput,
     /// It was served as fresh after `expire`, or for longer than a stale value may be.
     Expired,
     NeedlessLoads,
@@ -69,6 +71,8 @@ pub struct Report {
     pub faults: BTreeMap<Fault, usize>,
     /// How many there are of each kind, and the first few.
     pub violations: BTreeMap<Kind, (u64, Vec<String>)>,
+    /// Those of the calls that were made from another function's answer.
+    pub nested: u64,
     owed_changes: u64,
     loads: loads::Count,
     /// Answers that an invalidation had outdated, and that were allowed.
@@ -91,6 +95,7 @@ pub fn judge(
     }
     for call in calls {
         report.calls += 1;
+        report.nested += u64::from(call.item.input().is_some());
         match evidence.verdict(&call) {
             Verdict::Right => {}
             Verdict::InTransit(lag) => {
@@ -139,9 +144,14 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { calls, changes, owed_changes, in_transit, before_replay, cut_off, .. } = self;
+        let Self {
+            calls, nested, changes, owed_changes, in_transit, before_replay, cut_off, ..
+        } = self;
         let loads::Count { all, in_peace, needless, .. } = self.loads;
-        writeln!(out, "{calls} calls, {changes} invalidations ({owed_changes} left to replay)")?;
+        writeln!(
+            out,
+            "{calls} calls ({nested} nested), {changes} invalidations ({owed_changes} left to replay)"
+        )?;
         writeln!(out, "  {} faults: {:?}", self.faults.values().sum::<usize>(), self.faults)?;
         writeln!(
             out,

@@ -166,3 +166,41 @@ fn another_keys_value_an_old_error_and_a_stampede_are_violations() {
     stampede.facts.push(Fact::Stalled(span(1, 200)));
     assert_eq!(stampede.violations([]), []);
 }
+
+#[test]
+fn an_input_binds_like_its_weakest_tier_at_any_depth() {
+    let built_on = |mut story: Story, module: &str| {
+        let outer = Story::of(module, Finds::Row).load;
+        let outer = Load { id: LoadId(OTHER, story.load.id.1 + 1), span: span(20, 30), ..outer };
+        story.facts.extend([
+            Fact::LoadBegan(outer),
+            Fact::Used(outer.id, story.call(OTHER, 25)),
+            Fact::LoadEnded(outer.id, outer.span.ended),
+        ]);
+        Story { load: outer, ..story }
+    };
+    let at = |story: &Story, process, at| story.violations([story.call(process, at)]);
+
+    let remote =
+        built_on(built_on(Story::invalidated("mutex_redis"), "nested_redis"), "deep_redis");
+    assert_eq!(
+        (at(&remote, OTHER, 100), at(&remote, OTHER, 101)),
+        (vec![], vec![Kind::InvalidatedInput])
+    );
+
+    let copied = built_on(Story::invalidated("late_local"), "nested_late");
+    assert_eq!(at(&copied, WRITER, 101), [Kind::InvalidatedInput]);
+    assert_eq!(
+        (at(&copied, OTHER, 2100), at(&copied, OTHER, 2101)),
+        (vec![], vec![Kind::InvalidatedInput])
+    );
+}
+
+#[test]
+fn a_tag_from_the_value_binds_only_the_values_that_carry_it() {
+    let tagged =
+        |scope| Story::of("late_both", Finds::Row).changed(scope, Effect::Drop, Receipt::Taken);
+    let (own, other) = (tagged(|_| Scope::Tag(0)), tagged(|_| Scope::Tag(1)));
+    assert_eq!(own.violations([own.call(WRITER, 101)]), [Kind::Invalidated]);
+    assert_eq!(other.violations([other.call(WRITER, 101)]), []);
+}

@@ -152,7 +152,7 @@ async fn failed_refreshes_back_off(world: World) {
 }
 
 async fn ttl_from_gives_each_value_its_own(world: World) {
-    #[cached(strategy = "logical_expire", skip(db), ttl_from = |seconds| Duration::from_secs(*seconds))]
+    #[cached(strategy = "logical_expire", skip(db), max_stale = "1h", ttl_from = |seconds| Duration::from_secs(*seconds))]
     async fn lifetime(db: &Db) -> u64 {
         db.read().await.unwrap().unwrap()
     }

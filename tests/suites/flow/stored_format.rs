@@ -1,5 +1,7 @@
 //! What is in Redis: the layout that later versions must read, and builds that disagree.
 
+use std::collections::BTreeSet;
+
 use cache_runtime::{Runtime, cached};
 use cache_tests::{Child, Parent, Redis, patient_config};
 use serde::{Deserialize, Serialize};
@@ -12,19 +14,26 @@ async fn laid_out(db: &Db, _text: &str, _number: i32) -> Row {
 }
 
 #[tokio::test]
-async fn the_layout_of_format_one_is_pinned() {
+async fn the_layout_is_pinned() {
     let redis = Redis::start();
     let runtime = Runtime::new(redis.config().namespace("a:b")).await.unwrap();
     runtime.scope(laid_out(&Db::new(), "x", -7)).await.unwrap();
     let entry = r#"a:b:e/flow.format/"x":-7"#;
     assert_eq!(redis.keys(), ["a:b:c/flow.format", entry, "a:b:t//", r#"a:b:t//"shop":1"#]);
 
-    let mut fields: Vec<String> = redis.query(("HKEYS", entry));
-    fields.sort();
-    assert_eq!(fields, ["f", "n", "r1:3:32229a6daceccfbc", "v1:3:32229a6daceccfbc"]);
-    let envelope: Vec<u8> = redis.query(("HGET", entry, &fields[3]));
-    assert_eq!((envelope.len(), envelope[0]), (1 + 58, 1));
+    let fields = || redis.query::<BTreeSet<String>>(("HKEYS", entry));
+    let value = "v1:3:32229a6daceccfbc";
+    assert_eq!(Vec::from_iter(fields()), [value]);
+    let envelope: Vec<u8> = redis.query(("HGET", entry, value));
+    assert_eq!((envelope.len(), envelope[0], envelope[envelope.len() - 17]), (1 + 4 + 58, 1, 2));
     assert!((590..=660).contains(&redis.query::<i64>(("TTL", entry))));
+
+    // A fence that was there before the load stays, since something else relies on it.
+    redis.run(&["DEL", entry]);
+    redis.run(&["HSET", entry, "f", "7"]);
+    let runtime = Runtime::new(redis.config().namespace("a:b")).await.unwrap();
+    runtime.scope(laid_out(&Db::new(), "x", -7)).await.unwrap();
+    assert_eq!(Vec::from_iter(fields()), ["f", "n", "r1:3:32229a6daceccfbc", value]);
 }
 
 #[tokio::test]

@@ -165,7 +165,7 @@ macro_rules! start_call {
         .await
     };
 }
-pub(super) use start_call;
+pub(crate) use start_call;
 
 /// Lets paused time pass, with all that is due in it.
 pub async fn pass(millis: u64) {

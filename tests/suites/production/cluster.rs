@@ -5,6 +5,8 @@ use cache_tests::{Cluster, Logs, Redis, eventually, finishes, patient_config};
 use futures_util::future::join_all;
 
 use super::{Member, SHORT_TIMEOUT, assert_says, refusal, row_entry, sharing_works, write};
+use crate::flow::support::Db;
+use crate::strain::support::{join, process_row};
 
 fn awkward_keys() -> Vec<String> {
     let key = |number: usize| {
@@ -165,4 +167,24 @@ async fn start_up_needs_one_living_seed_and_the_cluster_form() {
     cluster.nodes.iter_mut().for_each(Redis::restart);
     sharing_works(&a, &b).await;
     sharing_works(&a, &member).await;
+}
+
+#[tokio::test]
+async fn a_bus_that_loses_messages_is_a_gap() {
+    let (cluster, db) = (Cluster::start().await, Db::new());
+    let member = join(patient_config(cluster.target())).await;
+    member.scope(process_row(&db, 1)).await.unwrap();
+
+    // A node sends messages only to those that it knows. All of them still answer the process.
+    let has_subscription =
+        |node: &&Redis| !node.query::<Vec<String>>(("PUBSUB", "CHANNELS")).is_empty();
+    let subscribed = cluster.nodes.iter().find(has_subscription).unwrap();
+    let other = cluster.nodes.iter().find(|node| !has_subscription(node)).unwrap();
+    let subscriptions = || subscribed.command_counts()["subscribe"];
+    let before = subscriptions();
+    other.run(&["CLUSTER", "FORGET", &subscribed.query::<String>(("CLUSTER", "MYID"))]);
+    db.write(2);
+    let is_dropped = async || member.scope(process_row(&db, 1)).await == Ok(Some(2));
+    eventually("the copy is no longer trusted", is_dropped).await;
+    assert_eq!(subscriptions(), before, "a new subscription would be a gap by itself");
 }

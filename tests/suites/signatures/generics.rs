@@ -58,7 +58,7 @@ macro_rules! suite {
             async fn parse<T>(text: &str) -> Result<Option<T>, T::Err>
             where
                 T: FromStr<Err: Send + 'static> + Clone + Send + Sync + 'static,
-                T: Serialize + DeserializeOwned,
+                T: Serialize + DeserializeOwned + PartialEq,
             {
                 load().await;
                 text.parse().map(Some)

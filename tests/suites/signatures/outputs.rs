@@ -128,7 +128,7 @@ macro_rules! suite {
             #[cached(strategy = $strategy, skip(value))]
             async fn echo<T>(value: T) -> T
             where
-                T: Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
+                T: Clone + PartialEq + Send + Sync + Serialize + DeserializeOwned + 'static,
             {
                 load().await;
                 value

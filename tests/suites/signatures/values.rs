@@ -105,7 +105,7 @@ async fn partial_eq_or_else_debug_keeps_a_changed_value_in_its_process() {
 }
 
 #[tokio::test]
-async fn a_changed_value_is_shared_if_nothing_compares_it() {
+async fn a_changed_value_is_shared_if_it_is_not_verified() {
     assert_eq!(second_owner!(derive(PartialEq, Debug), verify = false), 0);
-    assert_eq!(second_owner!(derive()), 0);
+    assert_eq!(second_owner!(derive(), verify = false), 0);
 }

@@ -82,6 +82,10 @@ impl<T: Clone> Flights<T> {
         }
     }
 
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        lock(&self.by_key).contains_key(key)
+    }
+
     /// Outdates whatever the key's flight has read or begun to load before `floor`.
     pub(super) fn void(&self, key: &Key, floor: Tick) {
         if let Some(Boarding { flight, .. }) = lock(&self.by_key).get(key) {
@@ -121,6 +125,11 @@ impl<T: Clone> Seat<T> {
             self.member = refresh;
         }
         has_begun
+    }
+
+    pub(super) fn begin_reload(&mut self, now: Now) {
+        self.member.role = Role::Reload;
+        self.state().begin(self.member, now);
     }
 
     pub(super) fn advance(&self, now: Now) -> Turn<T> {

@@ -15,6 +15,9 @@ pub(crate) enum Role {
     Caller,
     /// It replaces a value that is still served, so callers do not wait for it.
     Refresh,
+    /// A call inside a load that has found a stale value, and waits for the new one. As with a
+    /// refresh, other callers do not wait for it.
+    Reload,
     /// `refresh` or `set`: it waits for no other load, and its value invalidates every other.
     Replacement,
     /// It caches and shares no load: an uncached call, or a read that never loads.
@@ -24,7 +27,7 @@ pub(crate) enum Role {
 impl Role {
     /// Whether it takes turns with the other members.
     pub(crate) fn runs(self) -> bool {
-        matches!(self, Self::Caller | Self::Refresh)
+        matches!(self, Self::Caller | Self::Refresh | Self::Reload)
     }
 }
 
@@ -75,6 +78,8 @@ pub(crate) enum Turn<T> {
 pub(crate) enum Ending<T> {
     /// With an outcome for every member that began no later than the tick.
     Shared(T, Tick),
+    /// As `Shared`, with a stale value, which is of no use to a [`Role::Reload`].
+    Stale(T, Tick),
     /// With an error or a panic that others cannot have.
     Failed,
     Abandoned,
@@ -92,6 +97,7 @@ struct Runner {
 pub(crate) struct State<T> {
     runners: SmallVec<[Runner; 1]>,
     outcome: Option<(T, Tick)>,
+    is_outcome_stale: bool,
     /// Values as of an earlier tick predate an invalidation of this key.
     voided: Tick,
     /// The size of the last wave, and how many places in it are still free.
@@ -101,7 +107,14 @@ pub(crate) struct State<T> {
 
 impl<T: Clone> State<T> {
     pub(super) fn new() -> Self {
-        Self { runners: SmallVec::new(), outcome: None, voided: Tick::FIRST, wave: 0, places: 0 }
+        Self {
+            runners: SmallVec::new(),
+            outcome: None,
+            is_outcome_stale: false,
+            voided: Tick::FIRST,
+            wave: 0,
+            places: 0,
+        }
     }
 
     /// What a caller that is not running does. On `Go` it is running.
@@ -130,14 +143,15 @@ impl<T: Clone> State<T> {
         let rival = |it: &Runner| it.member.role == Role::Refresh || it.stage != Stage::Reading;
         let free = self.awaited(member, now, rival).is_none();
         if free {
-            self.runners.push(Runner {
-                member,
-                stage: Stage::Reading,
-                takeover: now.takeover,
-                in_wave: false,
-            });
+            self.begin(member, now);
         }
         free
+    }
+
+    /// Makes a member that is not running run, whatever else does.
+    pub(super) fn begin(&mut self, member: Member, now: Now) {
+        let (stage, takeover) = (Stage::Reading, now.takeover);
+        self.runners.push(Runner { member, stage, takeover, in_wave: false });
     }
 
     /// What a runner that needs a load does. On `Go` it is the one to claim.
@@ -148,7 +162,7 @@ impl<T: Clone> State<T> {
         // A queued refresh yields to callers at its guard, so none of them may wait for it.
         let ahead = |it: &Runner| match it.stage {
             Stage::Reading => false,
-            Stage::Queued => it.member.role == Role::Caller,
+            Stage::Queued => it.member.role != Role::Refresh,
             Stage::Claiming | Stage::Loading { .. } => true,
         };
         let in_wave = self.runners.iter().any(|it| it.member.id == member.id && it.in_wave);
@@ -183,12 +197,14 @@ impl<T: Clone> State<T> {
     pub(super) fn end(&mut self, member: Member, ending: Ending<T>) -> (bool, Option<T>) {
         let running = self.runners.iter().position(|it| it.member.id == member.id);
         let running = running.map(|index| self.runners.swap_remove(index)).is_some();
+        let is_stale = matches!(ending, Ending::Stale(..));
         match ending {
-            Ending::Shared(outcome, as_of) => {
+            Ending::Shared(outcome, as_of) | Ending::Stale(outcome, as_of) => {
                 (self.wave, self.places) = (0, 0);
                 if self.outcome.as_ref().is_some_and(|(_, last)| *last >= as_of) {
                     return (true, Some(outcome));
                 }
+                self.is_outcome_stale = is_stale;
                 return (true, self.outcome.replace((outcome, as_of)).map(|(older, _)| older));
             }
             Ending::Failed if running && self.runners.is_empty() => {
@@ -212,7 +228,8 @@ impl<T: Clone> State<T> {
 
     pub(super) fn outcome_for(&self, member: Member) -> Option<T> {
         let (outcome, as_of) = self.outcome.as_ref()?;
-        (member.since <= *as_of).then(|| outcome.clone())
+        let is_of_use = !(self.is_outcome_stale && member.role == Role::Reload);
+        (is_of_use && member.since <= *as_of).then(|| outcome.clone())
     }
 
     /// How long `member` can wait for the other runners that `counts`; `None` if none is of use.

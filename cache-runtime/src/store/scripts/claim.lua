@@ -13,6 +13,7 @@ end
 
 local fence, issued, stored, lease, waiters, unshared =
   unpack(fields('f', 'n', 'r' .. variant, 'l' .. variant, 'w' .. variant, 'u' .. variant))
+stored = stored or revision_of(value)
 local now = microseconds()
 local writes = {}
 
@@ -35,7 +36,7 @@ if lease_for ~= '' and not (unshared and redis.call('HEXISTS', key, value) == 0)
   writes = {'l' .. variant, owner .. ' ' .. stamp .. ' ' .. digits(now / 1000 + lease_for)}
 end
 
-if not (fence and string.match(fence, '^[1-9]%d*$') and #fence < 19) then fence = new_fence end
+if not is_fence(fence) then fence = new_fence end
 local revision = digits(math.max(now, revision_in(issued, now) + 1, revision_in(stored, now) + 1))
 redis.call('HSET', key, 'f', fence, 'n', revision, unpack(writes))
 outlast(fence_for)

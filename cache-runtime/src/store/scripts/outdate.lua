@@ -13,7 +13,7 @@ for _, field in ipairs(redis.call('HKEYS', key)) do
       local expired_at = struct.pack('>I8', math.floor(microseconds() / 1000))
       redis.call('HSET', key, field, string.sub(envelope, 1, -9) .. expired_at)
     end
-  elseif letter == 'v' and redis.call('HGET', key, 'r' .. variant) ~= keep then
+  elseif letter == 'v' and (redis.call('HGET', key, 'r' .. variant) or revision_of(field)) ~= keep then
     redis.call('HDEL', key, field)
   end
 end

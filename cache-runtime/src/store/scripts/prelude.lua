@@ -34,6 +34,16 @@ local function revision_in(text, now)
   return revision and revision < now + 86400e6 and revision or 0
 end
 
+-- The revision inside a field's envelope, for where no field of its own holds it.
+local function revision_of(value)
+  local envelope = redis.call('HGET', key, value)
+  if envelope and #envelope >= 58 then return digits(struct.unpack('>I8', envelope, #envelope - 49)) end
+end
+
+local function is_fence(text)
+  return text and #text < 19 and string.match(text, '^[1-9]%d*$')
+end
+
 -- A lease is "<process>.<claim> <stamp> <end in ms>".
 local function lease_in(text)
   return string.match(text or '', '^(%S+) (%S+) (%d+)$')

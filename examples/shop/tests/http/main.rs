@@ -57,7 +57,8 @@ async fn two_instances_query_each_product_once() {
         assert_eq!(shop.json("/").await.as_array().unwrap().len(), 10);
     }
     assert_eq!(servers.product_queries(), warmed);
-    assert_eq!(servers.postgres.calls("select * from products order by sold%"), 1);
+    let best_sellers = servers.postgres.calls("select id from products order by sold%");
+    assert_eq!(best_sellers, 3, "one for each warming, and one for the front page");
 
     let pages = join_all(shops.iter().cycle().take(100).map(|it| it.json("/products/500"))).await;
     assert!(pages.iter().all(|page| page["name"] == "Product 500"));
@@ -113,6 +114,16 @@ async fn a_write_on_one_instance_shows_on_the_other() {
     assert_eq!(writer.put("/products/2000", &listing("Atlas")).await, 204);
     assert_eq!(reader.json("/products/2000").await["name"], "Atlas");
     shows("/categories/books", "/0/id", json!(2000)).await;
+
+    let moved = json!({ "name": "Chess", "category": "games", "cents": 500, "stock": 3 });
+    shows("/categories/books", "/1/id", json!(999)).await;
+    shows("/categories/tools", "/0/id", json!(998)).await;
+    let lists = || servers.postgres.calls("select * from products where category%");
+    let before = lists();
+    assert_eq!(writer.put("/products/999", &moved).await, 204);
+    shows("/categories/tools", "/0/id", json!(998)).await;
+    assert_eq!(lists(), before, "a list that never had the product stays");
+    shows("/categories/books", "/1/id", json!(996)).await;
 
     assert_eq!(writer.post("/discounts/50").await, 204);
     shows("/products/2", "/cents", json!(510)).await;

@@ -1,0 +1,54 @@
+//! Compression of large payloads, and the limits on their size.
+
+use std::borrow::Cow;
+
+use super::{Payload, Unshareable};
+
+/// No compressed payload unpacks to more, so that a few stored bytes cannot claim much memory.
+const MOST_UNPACKED: usize = 64 << 20;
+/// Compression must save one part in this many, to be worth each reader's time.
+const LEAST_SAVING: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    Plain,
+    /// The unpacked length in four little-endian bytes, and then an LZ4 block.
+    Lz4,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    /// As stored.
+    pub(crate) most: usize,
+    pub(crate) compress_above: usize,
+}
+
+/// The compressed form of `bytes`, if that is to be stored in their place.
+pub(super) fn compress(bytes: &[u8], sizes: Sizes) -> Result<Option<Vec<u8>>, Unshareable> {
+    let length = bytes.len();
+    let packed = (length > sizes.compress_above && length <= MOST_UNPACKED)
+        .then(|| lz4_flex::block::compress_prepend_size(bytes))
+        .filter(|packed| packed.len() <= length - length / LEAST_SAVING || length > sizes.most);
+    let fits = packed.as_ref().map_or(length, Vec::len) <= sizes.most;
+    fits.then_some(packed).ok_or(Unshareable::TooLarge)
+}
+
+impl Payload {
+    /// `None` if it is damaged.
+    pub(super) fn unpack(&self) -> Option<Cow<'_, [u8]>> {
+        match self.packing {
+            Packing::Plain => Some(Cow::Borrowed(&self.bytes)),
+            Packing::Lz4 if self.unpacked_length() > MOST_UNPACKED => None,
+            Packing::Lz4 => {
+                lz4_flex::block::decompress_size_prepended(&self.bytes).ok().map(Cow::Owned)
+            }
+        }
+    }
+
+    pub(crate) fn unpacked_length(&self) -> usize {
+        match self.packing {
+            Packing::Plain => self.bytes.len(),
+            Packing::Lz4 => lz4_flex::block::uncompressed_size(&self.bytes).map_or(0, |it| it.0),
+        }
+    }
+}

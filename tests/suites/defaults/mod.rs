@@ -1,0 +1,9 @@
+//! Answers that must be right with no option set: keys, values, stale values and pins.
+
+mod by_name;
+mod compression;
+mod durations;
+mod keys;
+mod pins;
+mod stale;
+mod values;
