@@ -12,6 +12,7 @@ use super::cache::{Cache, Target};
 use super::call::{Call, at};
 use super::engine::Engine;
 use super::flight::Role;
+use super::inputs::Inputs;
 use super::instance::Instance;
 use super::load::Load;
 use super::local_tier::LocalTier;
@@ -57,11 +58,12 @@ impl Refresh {
 
 /// Runs a caller's load in a task of its own, unless it is not to be cached.
 pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Result<Outcome, OwnError> {
-    let Call { cache, lookups, .. } = &load.call;
+    let Call { cache, lookups, enclosing, .. } = &load.call;
     if lookups[0].role() == Role::Bystander || !cache.loads_in_background() {
         return load_here(load, &loader).await;
     }
     let (scope, its_loader) = (Scope::on(cache.engine.clone()), loader.clone());
+    let inputs = enclosing.inputs().cloned();
     let work = Box::pin(async move {
         if has_same_key_here(&load.call, &*its_loader) {
             Ok(load_here(load, &its_loader).await)
@@ -69,7 +71,8 @@ pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Result<Out
             Err(load)
         }
     });
-    match joined(tokio::spawn(scope.around(work).in_current_span())).await {
+    let task = tokio::spawn(scope.around(work).in_current_span());
+    match Inputs::await_task(inputs, joined(task)).await {
         Ok(outcome) => outcome,
         Err(load) => load_here(load, &loader).await,
     }

@@ -52,7 +52,8 @@ pub(super) async fn fill(
         fillings.extend(Filling::new(lookup, cache, value, (began, used.clone())));
     }
     if fillings.iter().any(|filling| !filling.basis.dependencies.is_empty()) {
-        Box::pin(join_all(fillings.iter_mut().map(|it| it.list_dependencies(cache)))).await;
+        Box::pin(join_all(fillings.iter_mut().map(|it| it.list_dependencies(cache, began.tick))))
+            .await;
     }
 
     let sent = cache.tick();
@@ -119,13 +120,20 @@ impl<'a> Filling<'a> {
         Some(Self { lookup, grant, basis, record, write })
     }
 
-    async fn list_dependencies(&mut self, cache: &Cache) {
-        if let (Some(grant), Write::Fill { envelope, keep_for }) = (&self.grant, &mut self.write)
-            && !self.basis.dependencies.is_empty()
-            && !tokens::list(cache, (envelope, *keep_for), &self.basis, grant.claim.view.server)
-                .await
-        {
-            self.grant = None;
+    async fn list_dependencies(&mut self, cache: &Cache, began: Tick) {
+        let Self { lookup, grant, basis, write, .. } = self;
+        let (Some(Grant { claim, .. }), Write::Fill { envelope, keep_for }) = (*grant, write)
+        else {
+            return;
+        };
+        if basis.dependencies.is_empty() {
+            return;
+        }
+        let entry = (cache, &lookup.target.at);
+        let is_listed = tokens::list(entry, (envelope, *keep_for), basis, claim.view.server).await;
+        // Its own entry is not in the list, though the body may have used an old copy of that.
+        if !is_listed || lookup.seat.is_voided(began) {
+            *grant = None;
         }
     }
 

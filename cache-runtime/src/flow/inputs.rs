@@ -1,5 +1,7 @@
 //! What a value rests on: the answers that the cached functions gave its load.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::cache::{Cache, Target};
@@ -85,7 +87,15 @@ impl Inputs {
         used.dependencies.extend(basis.dependencies.members().iter().cloned(), floors);
         (used.as_of, used.checked) = (used.as_of.min(basis.as_of), used.checked.min(basis.checked));
         used.quality = used.quality.max(basis.quality);
-        used.unanswered = used.unanswered.saturating_sub(1);
+        used.count_answer();
+    }
+
+    /// Awaits a call that goes on in another task, and so answers even if the body gives up on it.
+    pub(super) async fn await_task<F: Future>(inputs: Option<Arc<Self>>, task: F) -> F::Output {
+        inputs.as_ref().inspect(|inputs| inputs.0.lock().unanswered += 1);
+        let output = task.await;
+        inputs.as_ref().inspect(|inputs| inputs.0.lock().count_answer());
+        output
     }
 
     pub(super) fn take(&self) -> Used {
@@ -94,6 +104,11 @@ impl Inputs {
 }
 
 impl Used {
+    fn count_answer(&mut self) {
+        // The load may have ended, and taken the count.
+        self.unanswered = self.unanswered.saturating_sub(1);
+    }
+
     /// Adds the tags that `tags_from` finds in `value`, if the function has that and so a `watch`.
     pub(crate) fn with_tags(mut self, cache: &Cache, value: &Value, watch: Option<&Watch>) -> Self {
         let (Some(tags_from), Some(watch)) = (&cache.hooks().tags_from, watch) else { return self };

@@ -4,19 +4,20 @@
 //! then makes sure that no invalidation came before that.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cache::Cache;
 use super::inputs::Basis;
 use crate::envelope::{Envelope, Listed};
 use crate::error::RedisFault;
 use crate::invalidation::Dependencies;
-use crate::store::{Server, Store};
+use crate::store::{Address, Server, Store};
 
 /// Lists the dependencies in the envelope, with their tokens on `server`. False if one has been
 /// invalidated since the load used it, or that cannot be told: the envelope must then not be stored.
 pub(crate) async fn list(
-    cache: &Cache,
-    (envelope, keep_for): (&mut Envelope, std::time::Duration),
+    (cache, at): (&Cache, &Address),
+    (envelope, keep_for): (&mut Envelope, Duration),
     basis: &Basis,
     server: Server,
 ) -> bool {
@@ -28,8 +29,11 @@ pub(crate) async fn list(
         return false;
     };
     let Ok(stamp) = store.mint(server, &subjects, keep_for).await else { return false };
+    // Before the floors, which a send raises before it ends.
+    let sending = &cache.engine.invalidator.sending;
+    let is_invalidating = sending.names_any(subjects.iter().chain(&at.untagged_subjects()));
     envelope.dependencies = Some(Arc::new(Listed { subjects, stamp }));
-    holds()
+    !is_invalidating && holds()
 }
 
 /// The dependencies that an envelope on `server` lists, unless one has been invalidated.

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::backlog::Backlog;
 use super::queue::{Overflow, QUEUE_LIMIT, Timeline};
 use super::replay::{Follower, SLICE};
+use super::sending::Sending;
 use crate::clock::{Clock, Moment};
 use crate::error::{Error, RedisFault};
 use crate::store::{Change, ProcessId, Store};
@@ -37,6 +38,7 @@ pub(crate) struct Invalidator {
     pub(super) reach: Reach,
     pub(super) again_after: Duration,
     pub(crate) overflow: Arc<Overflow>,
+    pub(crate) sending: Sending,
     clock: Clock,
     /// Of replays and repeats. They outlast the runtime's other work.
     tasks: Tasks,
@@ -96,11 +98,12 @@ impl Invalidator {
         clock: Clock,
         tasks: Tasks,
     ) -> Arc<Self> {
-        let (repeats, sooner_repeat, promised) = Default::default();
+        let (sending, repeats, sooner_repeat, promised) = Default::default();
         Arc::new(Self {
             reach,
             again_after,
             overflow,
+            sending,
             clock,
             tasks,
             repeats,
@@ -169,6 +172,7 @@ impl Invalidator {
         let Some((store, process)) = &self.reach.store else {
             return self.reach.filters.follow(changes).await.into_iter().collect();
         };
+        let _in_flight = self.sending.begin(changes);
         let sent = store.invalidate(changes, *process).await;
         // Again, for what was read from the store before the changes reached it.
         changes.iter().for_each(&self.reach.process);

@@ -12,6 +12,7 @@ mod invalidator;
 mod order;
 mod queue;
 mod replay;
+mod sending;
 mod transaction;
 
 pub(crate) use self::backlog::Backlog;

@@ -42,11 +42,12 @@ fn last_segment(path: &str) -> &str {
 
 /// Whether the map's order is chance, or follows from its names.
 fn has_no_order_of_its_own(name: &str) -> bool {
-    let path = outer_path(name);
-    ["HashMap", "DashMap", "BTreeMap"].iter().any(|it| last_segment(path).ends_with(it))
-        || ["std::collections::hash::", "alloc::collections::btree::", "hashbrown::"]
-            .iter()
-            .any(|it| path.starts_with(it))
+    // An adapter's first argument is the iterator that it adapts.
+    let path =
+        outer_path(name.split('<').find(|it| !it.starts_with("core::iter::")).unwrap_or(name));
+    let modules = ["std::collections::hash::", "alloc::collections::btree::", "hashbrown::"];
+    ["HashMap", "DashMap", "BTreeMap"].iter().any(|it| path.ends_with(it))
+        || modules.iter().any(|it| path.starts_with(it))
 }
 
 /// The words of one member of what is being written to `whole`.

@@ -8,7 +8,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::token::{Token, Tokens};
-use super::type_name::TypeName;
+use super::type_name::{TypeName, referent};
 use super::word::{Label, Mark};
 use super::{Key, KeyBuffer, KeyError, encoder, uuid};
 
@@ -48,7 +48,7 @@ impl Part {
 
     pub(crate) fn admits(&self, given: &Self) -> bool {
         // One type can have several forms, as an untagged enum has.
-        let is_same_type = |(own, given)| TypeName::parse(own) == TypeName::parse(given);
+        let is_same_type = |(own, given)| referent(own) == referent(given);
         self.form.admits(&given.form) || self.name.zip(given.name).is_some_and(is_same_type)
     }
 }
@@ -182,7 +182,6 @@ impl Form {
         match (self, sample) {
             (Self::Any, Self::Integer(..)) => Self::Integer(i128::MIN, i128::MAX),
             (Self::Any, Self::Single) => Self::Double,
-            (Self::Any, Self::Uuid) => Self::Text,
             (Self::Any, Self::Option(it)) => Self::Option(Self::Any.refined(*it).into()),
             (Self::Any, Self::Tuple { .. }) => Self::List(Self::Any.into()),
             (Self::Any, Self::Struct(fields)) => Self::Struct(

@@ -1,7 +1,6 @@
 //! Reads the name of a type, as a user writes it or as `std::any::type_name` does.
 
 /// The outermost level of a name, without references and lifetimes.
-#[derive(Debug, PartialEq, Eq)]
 pub(super) enum TypeName<'a> {
     Tuple(Vec<&'a str>),
     /// Or an array, with the type of its members.
@@ -24,14 +23,16 @@ impl<'a> TypeName<'a> {
             name.strip_suffix('>').and_then(|it| it.split_once('<')).unwrap_or((name, ""));
         let mut arguments = split(arguments, ',');
         arguments.retain(|argument| !argument.starts_with('\''));
-        match (path.rsplit(':').next().unwrap_or(path).trim(), &arguments[..]) {
-            ("Hashed", [part]) if path.starts_with("cache_runtime::") => Self::parse(part),
-            (last, _) => Self::Path(last, arguments),
-        }
+        Self::Path(path.rsplit(':').next().unwrap_or(path).trim(), arguments)
     }
 }
 
-fn referent(name: &str) -> &str {
+/// The name without the references around it, nor the wrapper that marks a part as `Hash`.
+pub(super) fn referent(name: &str) -> &str {
+    let hashed = name.strip_prefix("cache_runtime::key::identity::Hashed<");
+    if let Some(part) = hashed.and_then(|it| it.strip_suffix('>')) {
+        return referent(part.trim_start_matches("'_, "));
+    }
     let Some(name) = name.trim().strip_prefix('&').map(str::trim) else { return name.trim() };
     let after_lifetime = name.strip_prefix('\'').and_then(|it| it.split_once(' '));
     let name = after_lifetime.map_or(name, |(_, rest)| rest);

@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::fmt::Debug;
 
+use foldhash::HashSet;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -35,8 +36,9 @@ impl Checks {
     pub(crate) fn by_both<V: PartialEq + Debug + 'static>() -> Self {
         let debug: fn(&AnyValue) -> &dyn Debug = |it| typed::<V>(it);
         // `PartialEq` misses nothing in text and whole numbers, and printing them is slow.
-        let is_plain =
-            type_name::<V>().split(|it: char| !it.is_alphanumeric() && it != ':').all(|path| {
+        let is_plain = type_name::<V>()
+            .split(|it: char| !it.is_alphanumeric() && !matches!(it, ':' | '_'))
+            .all(|path| {
                 let is_standard =
                     ["core::", "alloc::", "std::"].iter().any(|it| path.starts_with(it));
                 is_standard || !path.contains(':') && !matches!(path, "f32" | "f64")
@@ -93,22 +95,43 @@ fn same_text(original: &str, decoded: &str) -> Result<(), Unshareable> {
     Err(Unshareable::ChangedBySerde(named.map(|it| it.path(it.fields.last().copied()))))
 }
 
-/// `Debug` may mask a field, so equal texts prove nothing about one that serde leaves out. Fields
-/// are counted, since serde may rename them.
+/// `Debug` may mask a field, so equal texts prove nothing about one that serde leaves out.
 fn none_left_out(text: &str, written: &Written) -> Result<(), Unshareable> {
-    let mut left_out = None;
-    structs(text, |printed: &Printed<'_>| {
-        let namesakes = written.iter().filter(|(name, _)| is_same_name(name, printed.name));
-        let Some((_, fields)) = namesakes.max_by_key(|(_, fields)| fields.len()) else { return };
-        if fields.len() < printed.fields.len() {
-            let is_unwritten = |field: &&str| !fields.iter().any(|it| is_same_name(it, field));
-            let unwritten: Vec<_> = printed.fields.iter().copied().filter(is_unwritten).collect();
-            // Beside a renamed field, it cannot be told which is left out.
-            let is_certain = unwritten.len() == printed.fields.len() - fields.len();
-            left_out = Some(printed.path(is_certain.then(|| unwritten[0])));
-        }
+    let mut printed = HashSet::default();
+    structs(text, |it| _ = printed.insert(it.clone()));
+    let mut left_out = printed.iter().filter_map(|it| left_out_of(it, &printed, written));
+    left_out.next().map_or(Ok(()), |field| Err(Unshareable::LeftOut(field)))
+}
+
+/// Fields are counted as well as matched, since serde may rename them.
+fn left_out_of(own: &Printed<'_>, all: &HashSet<Printed<'_>>, written: &Written) -> Option<String> {
+    let has = |it: &Printed<'_>, name: &str| it.fields.iter().any(|it| is_same_name(name, it));
+    let overlap =
+        |fields: &[String]| fields.iter().filter(|it| !it.is_empty() && has(own, it)).count();
+    let namesakes = written.iter().filter(|(name, _)| is_same_name(name, own.name));
+    // Under another name it has been renamed, is a variant without one, or has a `flatten`.
+    let strangers = written.iter().filter(|(name, fields)| {
+        overlap(fields) > 0 && !all.iter().any(|it| is_same_name(name, it.name))
     });
-    left_out.map_or(Ok(()), |field| Err(Unshareable::LeftOut(field)))
+    let likeness = |(_, fields): &&(_, Vec<String>)| (overlap(fields), fields.len());
+    let (name, fields) =
+        namesakes.max_by_key(likeness).or_else(|| strangers.max_by_key(likeness))?;
+    if own.fields.contains(&"") {
+        return (fields.len() < own.fields.len()).then(|| own.path(None));
+    }
+
+    let has_flatten = name.is_empty();
+    let is_unwritten = |field: &&&str| {
+        !fields.iter().any(|it| is_same_name(it, field))
+            && !(has_flatten && own.compound.contains(field))
+    };
+    let is_unprinted = |field: &&String| {
+        if has_flatten { !all.iter().any(|it| has(it, field)) } else { !has(own, field) }
+    };
+    let unwritten: Vec<_> = own.fields.iter().filter(is_unwritten).collect();
+    let renamed = fields.iter().filter(is_unprinted).count();
+    // Beside a renamed field, it cannot be told which is left out.
+    (unwritten.len() > renamed).then(|| own.path((renamed == 0).then(|| *unwritten[0])))
 }
 
 /// Whatever `rename_all` has made of it.

@@ -75,10 +75,13 @@ pub(super) fn sorted(text: &str) -> Option<String> {
 }
 
 /// A struct or a variant, as it was printed once.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Printed<'a> {
     pub(super) name: &'a str,
     /// Those of a tuple struct are empty. A `PhantomData` is none.
     pub(super) fields: Vec<&'a str>,
+    /// Those of them that hold a struct, a map or a variant, and so could be flattened.
+    pub(super) compound: Vec<&'a str>,
 }
 
 /// Visits each one that ends in `text`, and returns those that are still open, outermost first.
@@ -88,10 +91,16 @@ pub(super) fn structs<'a>(text: &'a str, mut visit: impl FnMut(&Printed<'a>)) ->
     let (mut last, mut before_last) = ("", "");
     for piece in pieces(text) {
         let follows_name = last.starts_with(|it: char| it.is_alphabetic() || it == '_');
+        if let ("{" | " { " | "(" | "None", Some(Some((it, true)))) = (piece, open.last_mut()) {
+            it.compound.extend(it.fields.last());
+        }
         match (piece, open.last_mut()) {
             (" { " | "(", _) if follows_name => {
                 let fields = if piece == "(" { vec![""] } else { Vec::new() };
-                open.push(Some((Printed { name: last, fields }, piece != "(")));
+                open.push(Some((
+                    Printed { name: last, fields, compound: Vec::new() },
+                    piece != "(",
+                )));
             }
             ("{" | " { " | "[" | "(", _) => open.push(None),
             ("}" | "]" | ")", _) => open.pop().flatten().iter().for_each(|(it, _)| visit(it)),

@@ -3,6 +3,7 @@
 //! The members of sequences, maps and structs are summed, since hash maps and sets come back in
 //! another order. What `MessagePack` does not record (`Some`, newtypes, integer width) is left out.
 
+use std::any::type_name;
 use std::cell::RefCell;
 use std::fmt::{self, Display};
 
@@ -21,8 +22,9 @@ pub(super) fn of<V: Serialize>(value: &V, encoded_length: usize) -> Option<u64> 
     value.serialize(Shape(())).ok().map(|sum| pair(sum, encoded_length as u64))
 }
 
-/// Each struct and variant that has been written, with its fields. Those of a tuple are empty.
-pub(super) type Written = HashSet<(&'static str, Vec<&'static str>)>;
+/// Each struct and variant that has been written, with its fields. Those of a tuple are empty, and
+/// so is the name of a struct that has a `flatten`.
+pub(super) type Written = HashSet<(&'static str, Vec<String>)>;
 
 pub(super) fn structs<V: Serialize>(value: &V) -> Written {
     let written = RefCell::default();
@@ -32,30 +34,27 @@ pub(super) fn structs<V: Serialize>(value: &V) -> Written {
 
 /// Is told of each struct. For the checksum alone it is `()`, which costs nothing.
 trait Observer: Copy {
-    type Fields: Default + Extend<&'static str>;
+    type Fields: Default;
 
-    fn see(self, name: &'static str, fields: Self::Fields);
-}
-
-#[derive(Default)]
-struct Ignored;
-
-impl Extend<&'static str> for Ignored {
     #[inline]
-    fn extend<I>(&mut self, _: I) {}
+    fn see_field(_: &mut Self::Fields, _name: impl FnOnce() -> Option<String>) {}
+
+    #[inline]
+    fn see(self, _name: &'static str, _: Self::Fields) {}
 }
 
 impl Observer for () {
-    type Fields = Ignored;
-
-    #[inline]
-    fn see(self, _: &'static str, _: Ignored) {}
+    type Fields = ();
 }
 
 impl Observer for &RefCell<Written> {
-    type Fields = Vec<&'static str>;
+    type Fields = Vec<String>;
 
-    fn see(self, name: &'static str, fields: Self::Fields) {
+    fn see_field(fields: &mut Vec<String>, name: impl FnOnce() -> Option<String>) {
+        fields.extend(name());
+    }
+
+    fn see(self, name: &'static str, fields: Vec<String>) {
         self.borrow_mut().insert((name, fields));
     }
 }
@@ -254,12 +253,12 @@ impl<O: Observer> Serializer for Shape<O> {
 
     #[inline]
     fn serialize_seq(self, _: Option<usize>) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, "", 0))
+        Ok(Members::new(self, None, 0))
     }
 
     #[inline]
     fn serialize_tuple(self, _: usize) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, "", 0))
+        Ok(Members::new(self, None, 0))
     }
 
     #[inline]
@@ -268,7 +267,7 @@ impl<O: Observer> Serializer for Shape<O> {
         name: &'static str,
         _: usize,
     ) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, name, 0))
+        Ok(Members::new(self, Some(name), 0))
     }
 
     #[inline]
@@ -279,17 +278,17 @@ impl<O: Observer> Serializer for Shape<O> {
         variant: &'static str,
         _: usize,
     ) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, variant, name(variant)))
+        Ok(Members::new(self, Some(variant), name(variant)))
     }
 
     #[inline]
-    fn serialize_map(self, _: Option<usize>) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, "", 0))
+    fn serialize_map(self, length: Option<usize>) -> Result<Members<O>, fmt::Error> {
+        Ok(Members::new(self, length.is_none().then_some(""), 0))
     }
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, name, 0))
+        Ok(Members::new(self, Some(name), 0))
     }
 
     #[inline]
@@ -300,7 +299,7 @@ impl<O: Observer> Serializer for Shape<O> {
         variant: &'static str,
         _: usize,
     ) -> Result<Members<O>, fmt::Error> {
-        Ok(Members::new(self, variant, name(variant)))
+        Ok(Members::new(self, Some(variant), name(variant)))
     }
 }
 
@@ -310,21 +309,21 @@ struct Members<O: Observer> {
     sum: u64,
     /// The map key whose value comes next.
     name: u64,
-    /// Empty unless it is a struct or a variant.
-    own_name: &'static str,
+    /// Absent unless it is a struct or a variant.
+    own_name: Option<&'static str>,
     fields: O::Fields,
 }
 
 impl<O: Observer> Members<O> {
     #[inline]
-    fn new(shape: Shape<O>, own_name: &'static str, sum: u64) -> Self {
+    fn new(shape: Shape<O>, own_name: Option<&'static str>, sum: u64) -> Self {
         Self { shape, sum, name: 0, own_name, fields: O::Fields::default() }
     }
 
     #[inline]
     fn finish(self, kind: Kind) -> u64 {
-        if !self.own_name.is_empty() {
-            self.shape.0.see(self.own_name, self.fields);
+        if let Some(name) = self.own_name {
+            self.shape.0.see(name, self.fields);
         }
         kind.of(self.sum)
     }
@@ -343,7 +342,7 @@ macro_rules! lists {
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
-                self.fields.extend((!self.own_name.is_empty()).then_some(""));
+                O::see_field(&mut self.fields, || self.own_name.map(|_| String::new()));
                 value.serialize(self.shape).map(|member| self.add(member))
             }
 
@@ -375,7 +374,8 @@ macro_rules! structs {
                 field: &'static str,
                 value: &T,
             ) -> fmt::Result {
-                self.fields.extend([field]);
+                // Only a `tag` is a bare `str`.
+                O::see_field(&mut self.fields, || (type_name::<T>() != "str").then(|| field.into()));
                 self.add(pair(name(field), value.serialize(self.shape)?));
                 Ok(())
             }
@@ -383,7 +383,7 @@ macro_rules! structs {
             // A field that this build knows and the writer did not must show, even when omitted.
             #[inline]
             fn skip_field(&mut self, field: &'static str) -> fmt::Result {
-                self.fields.extend([field]);
+                O::see_field(&mut self.fields, || Some(field.into()));
                 self.add(Kind::Omitted.of(name(field)));
                 Ok(())
             }
@@ -407,6 +407,8 @@ impl<O: Observer> ser::SerializeMap for Members<O> {
 
     #[inline]
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> fmt::Result {
+        let text = || rmp_serde::from_slice(&rmp_serde::to_vec(key).ok()?).ok();
+        O::see_field(&mut self.fields, || self.own_name.and_then(|_| text()));
         key.serialize(self.shape).map(|name| self.name = name)
     }
 

@@ -282,3 +282,35 @@ fn debug_is_blind_to_nothing_but_the_order_of_maps_and_sets() {
     assert!(!same_by_debug(&BTreeMap::from([(1, 3), (2, 4)]), &BTreeMap::from([(1, 4), (2, 3)])));
     assert!(!same_by_debug(&HashSet::from([(1, 2, 3, 4)]), &HashSet::from([(1, 3, 2, 4)])));
 }
+
+#[test]
+fn a_left_out_field_is_found_under_tags_other_names_and_flatten() {
+    values! {
+        #[serde(tag = "type")]
+        struct WithTag { id: u8, #[serde(skip)] token: u8 }
+        #[serde(rename = "other")]
+        struct Renamed { id: u8, #[serde(skip)] token: u8 }
+        #[serde(tag = "type", rename_all = "snake_case")]
+        enum Tagged { SignedIn { id: u8, #[serde(skip)] token: u8 }, Whole { id: u8 } }
+        #[serde(untagged)]
+        enum Untagged { Session { id: u8, #[serde(skip)] token: u8 } }
+        #[serde(rename_all = "camelCase")]
+        struct Flattening { user_id: u8, #[serde(flatten)] range: Range, #[serde(skip)] token: u8 }
+    }
+    let left_out = |field: &str| Some(Unshareable::LeftOut(field.into()));
+    macro_rules! verdict {
+        ($type:ty: $value:expr) => {
+            seal(&$value, Checks::by_debug::<$type, $type>()).err()
+        };
+    }
+    assert_eq!(verdict!(WithTag: WithTag { id: 1, token: 0 }), left_out("WithTag.token"));
+    assert_eq!(verdict!(Renamed: Renamed { id: 1, token: 0 }), left_out("Renamed.token"));
+    assert_eq!(verdict!(Tagged: Tagged::SignedIn { id: 1, token: 0 }), left_out("SignedIn.token"));
+    assert_eq!(verdict!(Tagged: Tagged::Whole { id: 1 }), None);
+    assert_eq!(
+        verdict!(Untagged: Untagged::Session { id: 1, token: 0 }),
+        left_out("Session.token")
+    );
+    let flattening = Flattening { user_id: 1, range: Range { min: 1, max: 2 }, token: 0 };
+    assert_eq!(verdict!(Flattening: flattening), left_out("Flattening.token"));
+}

@@ -150,7 +150,7 @@ async fn list_tags(prepared: Result<Prepared, Warmed>) -> Result<Offer, Warmed> 
     let (mut offer, cache, basis) = prepared?;
     let envelope = (&mut offer.envelope, offer.keep_for);
     let is_listed = basis.dependencies.is_empty()
-        || Box::pin(tokens::list(&cache, envelope, &basis, Server::Primary)).await;
+        || Box::pin(tokens::list((&cache, &offer.at), envelope, &basis, Server::Primary)).await;
     is_listed.then_some(offer).ok_or(Warmed::Outdated)
 }
 

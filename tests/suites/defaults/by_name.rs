@@ -88,7 +88,7 @@ struct Page {
     number: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Hash, Serialize)]
 #[serde(untagged)]
 enum Either {
     Number(u8),
@@ -121,4 +121,22 @@ async fn a_generic_part_can_be_anything() {
     generic(1, 1).await;
     assert_eq!(refused("by_name.generic", ("text", 1)).await, None);
     assert_eq!(refused("by_name.generic", (1, "text")).await, Some(2));
+}
+
+#[tokio::test]
+async fn a_newtype_of_a_uuid_is_not_any_text_nor_is_a_namesake_the_same_type() {
+    mod other {
+        #[derive(serde::Serialize)]
+        pub struct Id(pub &'static str);
+    }
+    #[derive(Hash, Serialize)]
+    struct Tenant(Uuid);
+    #[cached(name = "by_name.tenant")]
+    async fn tenant(_tenant: Tenant, _slug: &str, _id: Id) {}
+    let runtime = testing::runtime();
+    let _current = runtime.enter();
+    tenant(Tenant(TENANT), "a", Id(1)).await;
+    assert_eq!(refused("by_name.tenant", (TENANT, "a", 1)).await, None);
+    assert_eq!(refused("by_name.tenant", ("a", Tenant(TENANT), 1)).await, Some(1));
+    assert_eq!(refused("by_name.tenant", (TENANT, "a", other::Id("1"))).await, Some(3));
 }

@@ -142,7 +142,11 @@ async fn a_stand_in_passes_upwards_and_backs_off(world: World) {
 async fn an_error_or_an_abandoned_call_that_the_body_hides_counts(world: World) {
     #[cached(ttl = "1h", skip(db))]
     async fn lenient(db: &Db, which: u8) -> Option<u64> {
-        tokio::time::timeout(Duration::from_millis(10), inner(db, which)).await.ok()?.ok()?
+        let row = tokio::time::timeout(Duration::from_millis(10), inner(db, which)).await;
+        // A load in the background ends meanwhile.
+        db.release(2);
+        pass(10).await;
+        row.ok()?.ok()?
     }
     let runtime = world.join().await;
     for which in 0..3 {
@@ -153,7 +157,6 @@ async fn an_error_or_an_abandoned_call_that_the_body_hides_counts(world: World) 
         db.hold(2);
         pass(1000).await;
         assert_eq!((runtime.scope(lenient(&db, which)).await, db.loads()), (None, 2));
-        db.release(2);
         pass(2000).await;
         assert_eq!(runtime.scope(lenient(&db, which)).await, Some(1));
     }

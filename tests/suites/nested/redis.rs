@@ -227,3 +227,52 @@ async fn invalidate_under_traffic() {
     stop.store(true, Relaxed);
     futures_util::future::try_join_all(traffic).await.unwrap();
 }
+
+#[tokio::test]
+async fn an_invalidation_that_the_process_itself_is_still_sending_counts() {
+    let (redis, db, own) = (Redis::start(), Db::new(), Db::new());
+    let a = join(redis.config()).await;
+    a.scope(issue(&db, 1)).await.unwrap();
+    let entry = "cache:e/nested.issue/1";
+    let old: Vec<u8> = redis.query(("DUMP", entry));
+    db.write(2);
+    let mut invalidation = Box::pin(a.scope(issue_entry(&db, 1).invalidate()));
+    // It is sent, and then not polled again.
+    assert!(futures_util::FutureExt::now_or_never(&mut invalidation).is_none());
+    eventually("Redis has it", async || !redis.query::<bool>(("EXISTS", entry))).await;
+
+    // As if the load's read had overtaken it.
+    redis.query::<()>(("RESTORE", entry, 60_000, &old[..]));
+    own.hold(1);
+    let land = async {
+        own.until_loads(1).await;
+        redis.run(&["DEL", entry]);
+        own.release(1);
+    };
+    assert_eq!(tokio::join!(a.scope(page(&db, &own, 1)), land).0, Ok(Some(1)));
+    invalidation.await.unwrap();
+    assert_eq!(stored_page(&redis, 1).await, None);
+}
+
+#[tokio::test]
+async fn an_old_copy_of_another_instantiation_under_the_same_key_counts() {
+    #[cached(name = "nested.shaped", ttl = "1h", skip(db))]
+    async fn shaped<const IS_OUTER: bool>(db: &Db) -> Row {
+        if IS_OUTER { Box::pin(shaped::<false>(db)).await } else { db.read().await }
+    }
+    let (redis, db) = (Redis::start(), Db::new());
+    let proxy = Proxy::start(&redis);
+    let (a, b) = (join(redis.config()).await, join(proxy.config()).await);
+    b.scope(shaped::<false>(&db)).await.unwrap();
+    proxy.hold_replies(Traffic::Subscriptions);
+    db.write(2);
+    a.invalidate("nested.shaped", ()).await.unwrap();
+    let published = || redis.command_counts()["publish"];
+    let before = published();
+    let release = async {
+        eventually("B waits for its marker", async || published() > before).await;
+        proxy.heal();
+    };
+    tokio::join!(b.scope(shaped::<true>(&db)), release).0.unwrap();
+    assert_eq!(a.scope(shaped::<true>(&db)).await, Ok(Some(2)));
+}
