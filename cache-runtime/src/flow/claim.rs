@@ -51,7 +51,7 @@ pub(super) async fn claim(call: &mut Call) {
         // Without an answer from the store, the process loads for itself.
         lookup.next = Next::Load;
         if let Some(claim) = claim_for(lookup, cache) {
-            lookup.claim = Some(SentClaim::Unanswered(claim));
+            lookup.claim = Some(Box::new(SentClaim::Unanswered(claim)));
             claiming.push((lookup, claim));
         }
     }
@@ -216,10 +216,13 @@ fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
 }
 
 fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
-    lookup.claim = None;
+    let sent = lookup.claim.take();
     match *claimed {
         Claimed::Granted(grant) => {
-            lookup.claim = Some(SentClaim::Granted(grant));
+            lookup.claim = sent.map(|mut sent| {
+                *sent = SentClaim::Granted(grant);
+                sent
+            });
             cache.engine.renewals.as_ref().inspect(|it| it.add(&lookup.target.at, grant.claim));
         }
         Claimed::Changed => {

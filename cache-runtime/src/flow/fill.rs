@@ -112,8 +112,11 @@ impl<'a> Filling<'a> {
             (lookup.outcome, lookup.next) = (Some(Outcome::Loaded(value)), Next::Done);
             return None;
         }
-        let grant =
-            if let Some(SentClaim::Granted(grant)) = lookup.claim { Some(grant) } else { None };
+        let grant = if let Some(&SentClaim::Granted(grant)) = lookup.claim.as_deref() {
+            Some(grant)
+        } else {
+            None
+        };
         let (shared_as, replaces) = (grant.map(|it| it.revision), lookup.last_read.record.as_ref());
         let making = Making { shared_as, replaces, basis: &basis, began: began.tick };
         let (record, write) = wrap(cache, &lookup.target, value, &making);

@@ -59,7 +59,7 @@ pub(super) struct Lookup {
     /// The load that is to be told of that.
     input_of: Option<Arc<Inputs>>,
     pub(super) last_read: LastRead,
-    pub(super) claim: Option<SentClaim>,
+    pub(super) claim: Option<Box<SentClaim>>,
     pub(super) wait_until: Moment,
     /// Absent until it first needs a load.
     pub(super) lease_wait: Option<LeaseWait>,
@@ -181,7 +181,10 @@ impl Lookup {
     /// Ends with an outcome that rests on [`Self::basis`], for itself and for every member that
     /// began by `as_of`.
     pub(super) fn share(&mut self, outcome: Outcome, as_of: Tick) {
-        if self.role() != Role::Bystander {
+        if self.seat.is_alone() {
+            // Most flights have one member, and so need no copy of the outcome.
+            self.seat.end(Ending::Abandoned);
+        } else if self.role() != Role::Bystander {
             let is_stale = matches!(outcome, Outcome::Hit(_, Hit::Stale));
             let ending = if is_stale { Ending::Stale } else { Ending::Shared };
             self.seat.end(ending((outcome.clone(), self.basis.clone()), as_of));
@@ -299,7 +302,7 @@ impl Lookup {
 
     pub(super) fn release_claim(&mut self, cache: &Cache) {
         if let (Some(claim), Some(renewals)) = (self.claim.take(), &cache.engine.renewals) {
-            renewals.release(&self.target.at, claim);
+            renewals.release(&self.target.at, *claim);
         }
     }
 

@@ -29,8 +29,16 @@ pub use identity::{Hashed, Identity, Parts, Plain};
 const MAX_WORDS: usize = 32;
 
 /// What tells one call of a function from another, or one tag from another.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u64; 2]>);
+
+impl Clone for Key {
+    /// `SmallVec`'s own goes word by word.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::from_words(&self.0)
+    }
+}
 
 /// Whether a key's parts may be seen outside the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,8 +83,12 @@ impl Key {
         Self::new(tag, Exposure::Readable)
     }
 
+    #[inline]
     pub(crate) fn from_words(words: &[u64]) -> Self {
-        Self(SmallVec::from_slice(words))
+        Self(match *words {
+            [only] => SmallVec::from_buf_and_len([only, 0], 1),
+            _ => SmallVec::from_slice(words),
+        })
     }
 
     #[inline]

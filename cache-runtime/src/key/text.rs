@@ -5,9 +5,15 @@ use std::fmt::{self, Write};
 use smallvec::SmallVec;
 
 use super::token::{Token, Tokens};
-use super::word::{Label, Mark};
+use super::word::{Label, Mark, TAG_BITS, TAG_MASK, Tag};
 
 pub(super) fn write(words: &[u64], out: &mut String) {
+    if let &[word] = words
+        && word & TAG_MASK == Tag::Small as u64
+    {
+        // Most keys are one id.
+        return out.push_str(itoa::Buffer::new().format(word.cast_signed() >> TAG_BITS));
+    }
     // Writing to a `String` cannot fail.
     let _ = write_tokens(words, out);
 }

@@ -35,15 +35,7 @@ impl Checks {
 
     pub(crate) fn by_both<V: PartialEq + Debug + 'static>() -> Self {
         let debug: fn(&AnyValue) -> &dyn Debug = |it| typed::<V>(it);
-        // `PartialEq` misses nothing in text and whole numbers, and printing them is slow.
-        let is_plain = type_name::<V>()
-            .split(|it: char| !it.is_alphanumeric() && !matches!(it, ':' | '_'))
-            .all(|path| {
-                let is_standard =
-                    ["core::", "alloc::", "std::"].iter().any(|it| path.starts_with(it));
-                is_standard || !path.contains(':') && !matches!(path, "f32" | "f64")
-            });
-        Self { debug: (!is_plain).then_some(debug), ..Self::by_eq::<V>() }
+        Self { debug: (!is_plain(type_name::<V>())).then_some(debug), ..Self::by_eq::<V>() }
     }
 
     pub(super) fn compare(
@@ -77,6 +69,15 @@ impl Checks {
         });
         sum
     }
+}
+
+/// Whether a type holds only text and whole numbers. `PartialEq` misses nothing in those, and
+/// printing them is slow.
+pub(super) fn is_plain(type_name: &str) -> bool {
+    type_name.split(|it: char| !it.is_alphanumeric() && !matches!(it, ':' | '_')).all(|path| {
+        let is_standard = ["core::", "alloc::", "std::"].iter().any(|it| path.starts_with(it));
+        is_standard || !path.contains(':') && !matches!(path, "f32" | "f64")
+    })
 }
 
 /// It is blind only to the order within maps and sets.
@@ -122,8 +123,8 @@ fn left_out_of(own: &Printed<'_>, all: &HashSet<Printed<'_>>, written: &Written)
 
     let has_flatten = name.is_empty();
     let is_unwritten = |field: &&&str| {
-        !fields.iter().any(|it| is_same_name(it, field))
-            && !(has_flatten && own.compound.contains(field))
+        let is_flattened = has_flatten && own.compound.contains(field);
+        !is_flattened && !fields.iter().any(|it| is_same_name(it, field))
     };
     let is_unprinted = |field: &&String| {
         if has_flatten { !all.iter().any(|it| has(it, field)) } else { !has(own, field) }

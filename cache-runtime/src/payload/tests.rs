@@ -314,3 +314,10 @@ fn a_left_out_field_is_found_under_tags_other_names_and_flatten() {
     let flattening = Flattening { user_id: 1, range: Range { min: 1, max: 2 }, token: 0 };
     assert_eq!(verdict!(Flattening: flattening), left_out("Flattening.token"));
 }
+
+#[test]
+fn only_standard_types_are_spared_the_printing() {
+    let is_plain = super::compare::is_plain;
+    assert!(is_plain(std::any::type_name::<Option<HashMap<String, Vec<(u8, bool)>>>>()));
+    assert!(!is_plain("alloc::vec::Vec<shop_core::Account>") && !is_plain("(u8, f64)"));
+}

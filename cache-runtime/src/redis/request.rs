@@ -66,6 +66,7 @@ pub(super) enum Retry {
 
 impl Request {
     /// `NAME key`, to which [`Self::arg`] adds.
+    #[inline]
     pub(crate) fn command(name: &'static str, key: String) -> Self {
         Self::new(Verb::Command(name), key)
     }
@@ -77,6 +78,7 @@ impl Request {
     }
 
     /// A `GET` that is sent once for all the requests that leave together.
+    #[inline]
     pub(crate) fn shared_get(key: String) -> Self {
         Self::new(Verb::SharedGet, key)
     }
@@ -86,6 +88,7 @@ impl Request {
         Self { reply: Reply::failed(fault), ..Self::new(Verb::Command(""), String::new()) }
     }
 
+    #[inline]
     fn new(verb: Verb, key: String) -> Self {
         let (key_length, reply) = (key.len(), Reply::failed(RedisFault::Down));
         Self { verb, bytes: key.into_bytes(), key_length, reply_size: None, reply, retry: None }
@@ -204,25 +207,29 @@ impl Reply {
 }
 
 /// The replies to some requests, in their order.
-pub(crate) struct Replies(Result<std::vec::IntoIter<Request>, RedisFault>);
+pub(crate) struct Replies {
+    answered: Result<Vec<Request>, RedisFault>,
+    taken: usize,
+}
 
 impl Replies {
     pub(super) fn new(answered: Result<Vec<Request>, RedisFault>) -> Self {
-        Self(answered.map(Vec::into_iter))
+        Self { answered, taken: 0 }
     }
 
     pub(crate) fn skip(&mut self, count: usize) {
-        (0..count).for_each(|_| drop(self.take()));
+        self.taken += count;
     }
 
     /// The next one.
     #[inline]
     pub(crate) fn take(&mut self) -> Reply {
-        match &mut self.0 {
-            Ok(requests) => {
-                requests.next().map_or(Reply::failed(RedisFault::Unexpected), |it| it.reply)
-            }
-            Err(fault) => Reply::failed(*fault),
+        self.taken += 1;
+        let missing =
+            Reply::failed(self.answered.as_ref().err().copied().unwrap_or(RedisFault::Unexpected));
+        match self.answered.as_mut().ok().and_then(|it| it.get_mut(self.taken - 1)) {
+            Some(request) => std::mem::replace(&mut request.reply, missing),
+            None => missing,
         }
     }
 }

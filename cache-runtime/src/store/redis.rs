@@ -214,10 +214,8 @@ impl Store for RedisStore {
         let ask = |&(at, field): &(&Address, Field), requests: &mut Vec<_>| {
             let FunctionKeys { token, envelope_size, .. } = self.keys_of(at);
             let value = with_field(Request::command("HGET", self.hash(at)), at, field);
-            requests.extend([
-                value.expecting(envelope_size.clone()),
-                Request::shared_get(token.clone()),
-            ]);
+            requests.push(value.expecting(envelope_size.clone()));
+            requests.push(Request::shared_get(token.clone()));
             requests.extend(self.tag_tokens(at).map(Request::shared_get));
             if at.variant.lasting {
                 let renew = |key| Request::command("PEXPIRE", key).number(millis(LONGEST_EXPIRY));
@@ -404,6 +402,7 @@ impl Store for RedisStore {
 }
 
 /// Adds the hash field that holds the envelope. A variant's other fields differ in the first letter.
+#[inline]
 fn with_field(request: Request, at: &Address, field: Field) -> Request {
     request.arg_with(|name| {
         name.extend_from_slice(b"v1:");

@@ -41,16 +41,12 @@ async fn a_masked_field_that_serde_skips_keeps_the_value_in_its_process() {
 
 #[tokio::test]
 async fn debug_shows_what_a_partial_eq_by_id_hides() {
-    // Its path must not be taken for the standard library's.
-    mod shop_core {
-        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-        pub struct User {
-            pub id: u32,
-            #[serde(skip)]
-            pub banned: bool,
-        }
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct User {
+        id: u32,
+        #[serde(skip)]
+        banned: bool,
     }
-    use shop_core::User;
     impl PartialEq for User {
         fn eq(&self, other: &Self) -> bool {
             self.id == other.id

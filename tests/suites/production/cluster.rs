@@ -180,6 +180,8 @@ async fn a_bus_that_loses_messages_is_a_gap() {
         |node: &&Redis| !node.query::<Vec<String>>(("PUBSUB", "CHANNELS")).is_empty();
     let subscribed = cluster.nodes.iter().find(has_subscription).unwrap();
     let other = cluster.nodes.iter().find(|node| !has_subscription(node)).unwrap();
+    // Or it would learn of the quarrel from the map of slots.
+    cluster.nodes.iter().for_each(|node| node.run(&["ACL", "SETUSER", "default", "-cluster"]));
     let subscriptions = || subscribed.command_counts()["subscribe"];
     let before = subscriptions();
     other.run(&["CLUSTER", "FORGET", &subscribed.query::<String>(("CLUSTER", "MYID"))]);

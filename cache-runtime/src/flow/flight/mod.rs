@@ -164,10 +164,15 @@ impl<T: Clone> Seat<T> {
     pub(super) fn end(&self, ending: Ending<T>) {
         // An outcome is the user's, so it is dropped after the lock.
         let (has_changed, _older_outcome) = self.state().end(self.member, ending);
-        // The map and this seat hold the flight. A later member will look before it waits.
-        if has_changed && Arc::strong_count(&self.flight) > 2 {
+        // A later member will look before it waits.
+        if has_changed && !self.is_alone() {
             self.flight.changes.step();
         }
+    }
+
+    /// Whether only the map and this seat hold the flight.
+    pub(super) fn is_alone(&self) -> bool {
+        Arc::strong_count(&self.flight) <= 2
     }
 
     fn state(&self) -> MutexGuard<'_, State<T>> {
