@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cache_runtime::{Config, RedisTarget, cached};
+use cache_runtime::{Config, LocalConfig, RedisTarget, cached};
 use cached::macros::concurrent_cached;
 use cached::{AsyncRedisCache, ConcurrentCachedAsyncExt, RedisCacheError};
 use multi_tier_cache::serialization::BincodeSerializer;
@@ -83,7 +83,8 @@ impl Setup {
     pub fn config(&self) -> Config {
         let target =
             if self.is_cluster() { RedisTarget::cluster(&self.urls) } else { self.url().into() };
-        Config::redis(target).ttl(self.ttl)
+        let as_the_peers = LocalConfig::default().max_entries(LOCAL_ENTRIES as usize);
+        Config::redis(target).ttl(self.ttl).local(as_the_peers)
     }
 }
 

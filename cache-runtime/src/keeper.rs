@@ -56,3 +56,12 @@ pub(crate) fn discard(value: impl Send + 'static) {
         _ = DISCARDED.send(Box::new(value));
     }
 }
+
+/// Runs work that is long or drops values: here, unless this is the housekeeping thread.
+pub(crate) async fn run_aside(work: impl FnOnce() + Send + 'static) {
+    if is_this_thread() {
+        _ = tokio::task::spawn_blocking(work).await;
+    } else {
+        _ = catch_unwind(AssertUnwindSafe(work));
+    }
+}

@@ -67,6 +67,8 @@ impl Publisher {
                 self.publish_function(now, published.functions.get(index).unwrap_or(&nothing));
             }
         }
+        self.set("cache_local_total_bytes", [], stats.bytes);
+        self.set("cache_local_limit_bytes", [], stats.total_bytes);
         *published = stats;
         self.publish_health(health);
     }

@@ -12,6 +12,10 @@ use crate::guard::{Reason, Rejected};
 pub struct Stats {
     /// Every cached function of the program, sorted by name.
     pub functions: Vec<FunctionStats>,
+    /// The memory that all their copies take now.
+    pub bytes: usize,
+    /// The most that they may: [`LocalConfig::total_bytes`](crate::LocalConfig::total_bytes).
+    pub total_bytes: usize,
 }
 
 impl Stats {
@@ -41,8 +45,13 @@ macro_rules! counters {
             $($(#[$doc])* pub $name: u64,)*
             /// Copies in the process now.
             pub entries: usize,
-            /// Their weight.
+            /// The memory that they take, by estimate; or else the sum of what `weigh` gives.
             pub bytes: usize,
+            /// Whether its values are neither `Serialize` nor have a `weigh`. Then `bytes` leaves them
+            /// out, and only their number is limited.
+            pub unweighed: bool,
+            /// Copies dropped to stay within the local limits.
+            pub evictions: u64,
             /// Keys that this process reloads on a schedule.
             pub pinned: usize,
         }
@@ -97,8 +106,6 @@ counters! {
     unshared,
     /// Calls that were not cached because a key or tag could not be serialized.
     unkeyed,
-    /// Copies dropped to stay within the local limits.
-    evictions,
 }
 
 impl FunctionStats {

@@ -14,6 +14,7 @@ pages! {
     guards => "guards",
     hot_keys => "hot-keys",
     invalidation => "invalidation",
+    memory => "memory",
     moving_from_cached => "moving-from-cached",
     nested => "nested",
     observability => "observability",

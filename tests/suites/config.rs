@@ -53,7 +53,7 @@ fn the_builder_and_a_file_have_the_same_settings() {
         require_redis = false
         max_value_bytes = 2
         invalidate_again_after = "1m 3s"
-        local = { max_entries = 4, max_bytes = 5, max_age = 6 }
+        local = { total_bytes = 3, max_entries = 4, max_bytes = 5, max_age = 6 }
         refresh = { workers = 7, lock_timeout = 8, takeover_after = 9, max_pinned = 10 }
         hotspot = { enabled = false, interval = 11, threshold = 12, top = 13, refresh_before = 14 }
         origins.db = { max_qps = 1, max_concurrent = 2, error_percent = 3, min_calls = 4, open_for = 5 }
@@ -96,7 +96,7 @@ fn the_builder_and_a_file_have_the_same_settings() {
         .require_redis(false)
         .max_value_bytes(2)
         .invalidate_again_after(secs(63))
-        .local(LocalConfig::default().max_entries(4).max_bytes(5).max_age(secs(6)))
+        .local(LocalConfig::default().total_bytes(3).max_entries(4).max_bytes(5).max_age(secs(6)))
         .refresh(refresh.takeover_after(secs(9)).max_pinned(10))
         .hotspot(hotspot.top(13).refresh_before(secs(14)))
         .origin("db", origin.min_calls(4).open_for(secs(5)))
@@ -157,6 +157,7 @@ async fn an_impossible_value_is_named() {
         "max_value_bytes = 0",
         "invalidate_again_after = 'forever'",
         "local = 5",
+        "local.total_bytes = 0",
         "local.max_entries = 0",
         "local.max_entries = 1.5",
         "local.max_bytes = -1",

@@ -18,6 +18,8 @@ use crate::table::{Table, at_most, figure, judged, whole};
 use crate::traces;
 
 const CALLS: usize = 600_000;
+/// The least that [`memory`] has measured.
+const MOKA_ENTRY_BYTES: usize = 349;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Keeper {
@@ -77,12 +79,13 @@ pub fn hit_ratios() {
         ("a loop over 12,000 keys", (0..CALLS).map(|call| call % 12_000).collect()),
     ];
     let table = Table::begin(
-        "Local hits in 100 calls, with room for 10,000 entries. \
+        "Local hits in 100 calls, with room for 10,000 entries in the peers, and `moka`'s memory for ours. \
          The target is at most 2 below `moka`.",
         &["", "ours", "`moka`", "`cached`"],
     );
+    let as_moka = LocalConfig::default().total_bytes(LOCAL_ENTRIES as usize * MOKA_ENTRY_BYTES);
     let trial = |keeper, ids: &[u64]| {
-        let cache = stage.tokio.block_on(stage::join(stage.setup().config()));
+        let cache = stage.tokio.block_on(stage::join(stage.setup().config().local(as_moka.clone())));
         let _entered = cache.enter();
         let moka = contender::moka(LOCAL_ENTRIES, LONG_TTL);
         let in_moka = async |id| moka.get_with(id, async { counted(id) }).await;
@@ -135,7 +138,7 @@ pub fn memory() {
 /// A new process, whose allocator has nothing to reuse.
 pub async fn take_part(parent: Parent, setup: &Setup, Hoard { keeper, entries }: Hoard) {
     let resident = || memory_stats::memory_stats().expect("a supported system").physical_mem as f64;
-    stage::init(setup.config().local(LocalConfig::default().max_entries(entries))).await;
+    stage::init(setup.config().local(LocalConfig::default().total_bytes(1 << 30))).await;
     let moka = contender::moka(entries as u64, LONG_TTL);
     let call = async |id| match keeper {
         Keeper::Ours => ours(id).await,
@@ -153,7 +156,7 @@ pub async fn take_part(parent: Parent, setup: &Setup, Hoard { keeper, entries }:
 }
 
 pub fn scale() {
-    let stage = Stage::new(|it| it.local(LocalConfig::default().max_entries(100_000)));
+    let stage = Stage::new(|it| it.local(LocalConfig::default()));
     let table = Table::begin(
         "A local hit as the keys grow, in ns, under Zipf 0.99.",
         &["keys", "ours", "`moka`", "`cached`"],

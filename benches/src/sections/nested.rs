@@ -53,7 +53,7 @@ async fn sum(from: u64, inputs: u64) -> u64 {
 }
 
 pub fn run() {
-    let roomy = LocalConfig::default().max_entries(1_000_000).max_bytes(1 << 30);
+    let roomy = LocalConfig::default().total_bytes(1 << 30);
     let stage = Stage::new(|defaults| defaults.local(roomy));
     through_redis(&stage);
     local_hits(&stage);

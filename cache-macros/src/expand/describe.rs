@@ -12,7 +12,7 @@ use crate::check::Model;
 use crate::parse::{Argument, Bloom, Options, Period, Tier};
 
 /// The fields of the runtime's `Traits`. Clippy objects to a `..` that has none left to fill.
-const TRAITS: usize = 9;
+const TRAITS: usize = 10;
 
 pub(super) fn describe(model: &Model) -> TokenStream {
     let runtime = runtime(model);
@@ -115,6 +115,7 @@ fn site(model: &Model) -> TokenStream {
         traits.push(code!(at at => codec: probe.codec()));
         traits.extend((!options.unverified).then(|| code!(at at => checks: probe.checks())));
     }
+    traits.extend(options.given("weigh").is_none().then(|| code!(estimate: probe.estimate())));
     if options.given("clone_error").is_none() {
         traits.push(code!(share_error: probe.share_error()));
     }

@@ -69,7 +69,7 @@ section! {
         /// How long [`shutdown`](crate::Runtime::shutdown) waits for invalidations that are pending.
         /// Default: 10 s.
         shutdown_grace: Duration = Duration::from_secs(10),
-        /// The limits of each function's copies in this process.
+        /// The limits of the copies in this process.
         local: LocalConfig = LocalConfig::default(),
         /// Leases and background reloads.
         refresh: RefreshConfig = RefreshConfig::default(),

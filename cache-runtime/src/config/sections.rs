@@ -5,13 +5,15 @@ use std::time::Duration;
 use super::read::{Size, section};
 
 section! {
-    /// `[local]`: the limits of each function's copies in this process.
-    #[expect(clippy::struct_field_names, reason = "they are the settings' names")]
+    /// `[local]`: the limits of the copies in this process.
     LocalConfig {
-        /// How many values a function keeps. Default: 10,000.
-        max_entries: usize = 10_000,
-        /// How many bytes of values a function keeps. Default: 64 MiB.
-        max_bytes: usize as Size = 64 << 20,
+        /// The memory for the copies of all functions together. Default: 128 MiB.
+        total_bytes: usize as Size = 128 << 20,
+        /// How many values each function may keep. Default: any number, or 10,000 of values that
+        /// cannot be weighed.
+        max_entries: usize = usize::MAX,
+        /// How many bytes each function may keep. Default: all of `total_bytes`.
+        max_bytes: usize as Size = usize::MAX,
         /// A copy this old is checked against Redis again, while Redis is up. Default: 60 s.
         max_age: Duration = Duration::from_mins(1),
     }

@@ -32,6 +32,7 @@ impl Config {
         top.between("shutdown_grace", self.shutdown_grace, Duration::ZERO, DAY)?;
 
         let local = Within("local.");
+        local.at_least("total_bytes", self.local.total_bytes, 1)?;
         local.at_least("max_entries", self.local.max_entries, 1)?;
         local.at_least("max_bytes", self.local.max_bytes, 1)?;
 

@@ -17,7 +17,8 @@ use super::bounds::{Comparable, Refusable, SharedValue};
 use super::shape::{NotAResult, Output};
 use super::site::Site;
 use super::typing::{Encoding, Refusal, ShareError, Traits, Typed, Typing};
-use crate::function::Function;
+use crate::function::{Estimate, Function, typed};
+use crate::local::weight;
 use crate::payload::{Checks, Holds};
 
 /// Tells which of the four shapes the output `R` has.
@@ -166,6 +167,12 @@ impl<V: Send + 'static, E: Clone + Send + 'static, T> Probe<Result<V, E>, V, E, 
     }
 }
 
+impl<R, V: Serialize + 'static, E, T> Probe<R, V, E, T, 1> {
+    pub fn estimate(&self) -> Option<Estimate> {
+        Some(|value| weight::estimate(typed::<V>(value)))
+    }
+}
+
 impl<R: Refusable, V, E, T> Probe<R, V, E, T, 1> {
     pub fn refusal(&self) -> Refusal<R> {
         Refusal::Convert(R::refused)
@@ -178,6 +185,10 @@ impl<R, V, E, T> Probe<R, V, E, T, 0> {
         T: Comparable,
     {
         Checks::NONE
+    }
+
+    pub fn estimate(&self) -> Option<Estimate> {
+        None
     }
 
     pub fn share_error(&self) -> Option<ShareError<E>> {

@@ -13,7 +13,7 @@ use super::bounds::SharedValue;
 use super::probe::Probe;
 use super::shape::Output;
 use crate::flow::{Cause, Failure, Outcome, OwnError, SharedError, hit};
-use crate::function::{AnyValue, Function, Hooks, OWN_TYPE, Value, ValueKind, typed};
+use crate::function::{AnyValue, Estimate, Function, Hooks, OWN_TYPE, Value, ValueKind, typed};
 use crate::guard::Rejected;
 use crate::key::{Key, KeyError, Parts};
 use crate::payload::{Checks, Codec, Holds};
@@ -34,6 +34,8 @@ pub struct Traits<R, V, E> {
     pub tags_from: Option<TagsFrom<V>>,
     /// The `weigh` option.
     pub weigh: Option<fn(&V) -> usize>,
+    /// Absent for a value that is not `Serialize`.
+    pub estimate: Option<Estimate>,
     /// The `failure_if` option.
     pub failure_if: Option<fn(&E) -> bool>,
     /// The `gone_if` option.
@@ -49,6 +51,7 @@ impl<R, V, E> Traits<R, V, E> {
         ttl_from: None,
         tags_from: None,
         weigh: None,
+        estimate: None,
         failure_if: None,
         gone_if: None,
     };
@@ -187,7 +190,8 @@ where
     }
 
     fn hooks(self, generics: &str) -> Hooks {
-        let Traits { codec, checks, refusal, ttl_from, tags_from, weigh, .. } = self.traits();
+        let Traits { codec, checks, refusal, ttl_from, tags_from, weigh, estimate, .. } =
+            self.traits();
         let kind: fn(&AnyValue) -> ValueKind = match codec {
             _ if R::FALLIBLE || !is_result::<V>() => {
                 |value| typed::<V>(value).content().map_or(ValueKind::Null, |_| ValueKind::Value)
@@ -205,6 +209,7 @@ where
             ttl_from: ttl_from.map(erased),
             tags_from: tags_from.map(erased),
             weigh: weigh.map(erased),
+            estimate,
             refusable: !matches!(refusal, Refusal::Impossible),
         }
     }

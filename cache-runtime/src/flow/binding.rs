@@ -59,9 +59,8 @@ impl Binding {
     ) -> Self {
         let engine = scope::engine();
         let hooks = || describe(key.as_ref().ok().map(|key| &key.written));
-        let instance = engine.local.functions[function.index()]
-            .find_or_add(instance, &engine.config, &hooks)
-            .clone();
+        let instance =
+            engine.local.functions[function.index()].find_or_add(instance, &engine, &hooks).clone();
         let (cache, is_keyed) = (Cache { engine, instance }, key.is_ok() && tags.is_ok());
         if !is_keyed {
             cache.report_unkeyed();

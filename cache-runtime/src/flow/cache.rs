@@ -9,17 +9,19 @@ use super::flight::Now;
 use super::freshness::{Conditions, Freshness};
 use super::instance::{FunctionState, Instance};
 use super::setback::Setback;
+use super::sweep;
 use crate::clock::Moment;
 use crate::function::policy::{Class, Policy};
-use crate::function::{Hooks, Strategy, Tier, Value};
+use crate::function::{Hooks, Strategy, Tier};
 use crate::invalidation::{Dependencies, TagFloors, Tick};
 use crate::key::{Identity, Key};
+use crate::local::weight::ENTRY_OVERHEAD;
 use crate::local::{LocalCopy, Record};
 use crate::stats::Counters;
 use crate::store::{Address, Namesake, Store, any_tag};
 
-/// About what a dependency takes, with a share of its floor.
-const DEPENDENCY_WEIGHT: usize = 64;
+/// About what a tag takes, with a share of its floor.
+const TAG_WEIGHT: usize = 96;
 
 #[derive(Clone)]
 pub(crate) struct Cache {
@@ -140,11 +142,9 @@ impl Cache {
         if self.policy().tier == Tier::Redis {
             return None;
         }
-        let mut record = self.instance.copies.visit(target.key(), |copy| {
-            let floor = self.function().floor.get().max(copy.tags.highest());
-            let is_current = copy.record.dependencies.are_current();
-            (is_current && copy.record.as_of >= floor).then(|| copy.record.clone())
-        })??;
+        let current =
+            |copy: &LocalCopy| self.function().is_current(copy).then(|| copy.record.clone());
+        let mut record = self.instance.copies.visit(target.key(), current)??;
         if record.class != Class::Null {
             record.class = self.class(target.key());
         }
@@ -197,8 +197,14 @@ impl Cache {
             copies.remove_if(key, |copy| copy.as_of < record.as_of && is_current());
         } else if self.policy().tier != Tier::Redis {
             let quiet_until = self.quiet_until(key, record, freshness, Moment::PAST);
-            let copy = LocalCopy::new(record.clone(), target.tags.clone(), quiet_until);
-            self.counters().evictions.add(copies.insert(key, copy, is_current));
+            let weight = self.weigh(target, record);
+            let has_floors = !(target.at.tags.is_empty() && record.dependencies.is_empty());
+            if has_floors && !self.instance.has_floors.load(Ordering::Relaxed) {
+                self.instance.has_floors.store(true, Ordering::Relaxed);
+            }
+            let copy = LocalCopy::new(record.clone(), target.tags.clone(), weight, quiet_until);
+            copies.insert(key, copy, is_current);
+            copies.sweep_by(sweep::end_of_use(record, self.policy()));
         }
     }
 
@@ -226,9 +232,15 @@ impl Cache {
         if self.needs_pin(key, record) { Moment::PAST } else { freshness.quiet_until(put_off) }
     }
 
-    pub(super) fn weigh(&self, value: &Value, encoded: usize, dependencies: &Dependencies) -> u32 {
-        let weight = self.hooks().weigh.as_ref().map_or(encoded, |weigh| weigh(&**value));
-        let weight = weight.saturating_add(DEPENDENCY_WEIGHT * dependencies.members().len());
-        u32::try_from(weight).unwrap_or(u32::MAX)
+    fn weigh(&self, target: &Target, record: &Record) -> usize {
+        let (hooks, value) = (self.hooks(), &*record.value);
+        if let Some(weigh) = &hooks.weigh {
+            return weigh(value);
+        }
+        let words = target.key().words().len();
+        // A long key is also in the map of namesakes, or has a block of its own.
+        let key = if target.longer.is_some() || words > 8 { 64 + 16 * words } else { 0 };
+        let floors = TAG_WEIGHT * target.at.tags.len() + record.dependencies.weight();
+        ENTRY_OVERHEAD + key + floors + hooks.estimate.map_or(0, |estimate| estimate(value))
     }
 }

@@ -52,7 +52,9 @@ impl Engine {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        Stats { functions: self.local.functions.iter().map(FunctionState::stats).collect() }
+        let (functions, budget) =
+            (self.local.functions.iter().map(FunctionState::stats), &self.local.budget);
+        Stats { functions: functions.collect(), bytes: budget.bytes(), total_bytes: budget.limit() }
     }
 
     pub(crate) fn health(&self) -> Health {

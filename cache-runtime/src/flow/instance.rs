@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::engine::Engine;
 use super::flight::Flights;
 use super::inputs::Basis;
 use super::namesakes::Namesakes;
@@ -13,14 +14,14 @@ use super::outcome::{Hit, Loader, Outcome};
 use super::setback::Setbacks;
 use super::tally::Tallies;
 use crate::clock::Moment;
-use crate::config::{Config, FunctionConfig};
+use crate::config::FunctionConfig;
 use crate::function::policy::{Class, Policy};
 use crate::function::registry::Named;
 use crate::function::{Function, Hooks, Strategy, Tier};
 use crate::hot::LoadTime;
 use crate::invalidation::{Floor, Tick};
 use crate::key::Key;
-use crate::local::Copies;
+use crate::local::{Copies, Holdings, LocalCopy};
 use crate::pins::Pins;
 use crate::stats::{Counters, FunctionStats};
 use crate::store::{Effect, LONGEST_EXPIRY, Variant};
@@ -65,12 +66,12 @@ impl FunctionState {
     pub(super) fn find_or_add(
         &self,
         id: TypeId,
-        config: &Config,
+        engine: &Engine,
         hooks: &dyn Fn() -> Hooks,
     ) -> &Arc<Instance> {
         let mut place = &self.first;
         loop {
-            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, config, hooks())));
+            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, engine, hooks())));
             if instance.id == id {
                 return instance;
             }
@@ -78,14 +79,22 @@ impl FunctionState {
         }
     }
 
+    /// False if `clear`, a tag or a dependency has invalidated the copy.
+    pub(super) fn is_current(&self, copy: &LocalCopy) -> bool {
+        copy.record.as_of >= self.floor.get().max(copy.tags.highest())
+            && copy.record.dependencies.are_current()
+    }
+
     pub(crate) fn stats(&self) -> FunctionStats {
         let mut stats = self.counters.snapshot(&self.name);
         for instance in self.instances() {
-            let (entries, bytes) = instance.copies.size();
+            let Holdings { entries, bytes, evictions } = instance.copies.holdings();
             stats.local_hits += instance.tallies.hits(Hit::Local);
             stats.stale_hits += instance.tallies.hits(Hit::Stale);
             stats.entries += entries;
             stats.bytes += bytes;
+            stats.evictions += evictions;
+            stats.unweighed |= !instance.hooks.is_weighed();
             stats.pinned += instance.pins.len();
         }
         stats
@@ -95,7 +104,7 @@ impl FunctionState {
 /// One instantiation of a function.
 pub(super) struct Instance {
     id: TypeId,
-    pub(super) copies: Copies,
+    pub(super) copies: Arc<Copies>,
     pub(super) tallies: Tallies,
     pub(super) hooks: Hooks,
     pub(super) policy: Policy,
@@ -107,20 +116,22 @@ pub(super) struct Instance {
     /// Set once the key has come out differently in another task.
     pub(super) loads_in_caller: AtomicBool,
     pub(super) has_read_ahead: AtomicBool,
+    /// Set once a copy has had tags or dependencies.
+    pub(super) has_floors: AtomicBool,
     next: OnceLock<Arc<Instance>>,
 }
 
 impl Instance {
-    fn new(state: &FunctionState, id: TypeId, config: &Config, hooks: Hooks) -> Self {
+    fn new(state: &FunctionState, id: TypeId, engine: &Engine, hooks: Hooks) -> Self {
         // Only now, since a duration's expression may need what the application loads later.
-        let policy = Policy::new((state.function, &hooks), config, &state.overrides, state.tier);
+        let policy =
+            Policy::new((state.function, &hooks), &engine.config, &state.overrides, state.tier);
         // A build without `tags_from` stores values that lack those tags.
         let types = [
             hooks.value_type,
             &hooks.generics,
             hooks.tags_from.as_ref().map_or("", |_| "+tags_from"),
         ];
-        let max_entries = if policy.tier == Tier::Redis { 0 } else { policy.max_entries };
         let longest_lived = match policy.strategy {
             Strategy::NeverExpire => Class::Pinned,
             Strategy::Mutex | Strategy::LogicalExpire => Class::Ordinary,
@@ -138,7 +149,7 @@ impl Instance {
         };
         Self {
             id,
-            copies: Copies::new(max_entries, policy.max_bytes),
+            copies: Copies::new(policy.limits, &engine.local.budget),
             tallies: Tallies::new(),
             hooks,
             policy,
@@ -149,6 +160,7 @@ impl Instance {
             namesakes: Namesakes::default(),
             loads_in_caller: AtomicBool::new(false),
             has_read_ahead: AtomicBool::new(false),
+            has_floors: AtomicBool::new(false),
             next: OnceLock::new(),
         }
     }
@@ -178,7 +190,8 @@ impl Instance {
 
     /// Frees all that it holds.
     pub(super) fn empty(&self) {
-        self.copies.clear();
+        self.copies.sweep_by(Moment::PAST);
+        self.copies.sweep(Moment::NEVER, |_| Moment::PAST);
         self.setbacks.clear();
         self.pins.clear();
     }

@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::function::{Strategy, Tier, registry};
 use crate::invalidation::{Floor, Floors, Tick, Ticker};
 use crate::key::Key;
+use crate::local::Budget;
 use crate::redis::LinkEvent;
 use crate::store::{Change, Event};
 
@@ -34,6 +35,7 @@ pub(crate) struct LocalTier {
     trusted_until: AtomicU64,
     /// [`TRUST_BOUND`], less what the clock can be behind at either end.
     trust_lasts: Duration,
+    pub(super) budget: Arc<Budget>,
     pub(crate) floors: Arc<Floors>,
     pub(crate) ticker: Ticker,
     /// Raised when a server is lost, since nobody will then say that a lease on it has ended.
@@ -64,6 +66,7 @@ impl LocalTier {
             gap: Floor::default(),
             trusted_until: AtomicU64::new(trusted_until.0),
             trust_lasts: TRUST_BOUND.saturating_sub(2 * clock.lag()),
+            budget: Budget::new(config.local.total_bytes),
             floors: Arc::default(),
             ticker: Ticker::default(),
             outage: Floor::default(),
@@ -125,9 +128,12 @@ impl LocalTier {
             Change::Tag(_) => {}
             Change::Clear(function) | Change::Overflow(function) => {
                 self.function(function).inspect(|function| function.floor.raise(floor));
+                self.instances_of(function).for_each(|it| it.copies.sweep_by(Moment::PAST));
             }
         }
-        self.floors.raise(change, &self.ticker);
+        if self.floors.raise(change, &self.ticker) {
+            self.budget.sweep_by(Moment::PAST);
+        }
     }
 
     /// Has the next call of a key that has turned hot work out again when to reload it.

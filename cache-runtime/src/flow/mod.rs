@@ -28,6 +28,7 @@ mod run;
 pub(crate) mod scope;
 mod setback;
 mod step;
+mod sweep;
 mod tally;
 pub(crate) mod tokens;
 mod wiring;

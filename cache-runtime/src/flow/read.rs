@@ -18,7 +18,6 @@ use crate::error::RedisFault;
 use crate::function::policy::Class;
 use crate::invalidation::Dependencies;
 use crate::local::{Home, LocalCopy, Record};
-use crate::payload::Payload;
 use crate::store::{Field, Read, Store};
 
 /// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
@@ -231,9 +230,7 @@ impl Reading<'_> {
                 (value, cache.class(self.lookup.target.key()))
             }
         };
-        let encoded = envelope.payload.as_ref().map_or(0, Payload::unpacked_length);
         Some(Record {
-            weight: cache.weigh(&value, encoded, &dependencies),
             value,
             dependencies,
             revision: envelope.revision,

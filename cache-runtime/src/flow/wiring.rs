@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 use super::engine::{Engine, MOST_REFRESHES};
 use super::local_tier::{LocalTier, Sharing};
 use super::renewal::Renewals;
+use super::sweep;
 use crate::backup::Backed;
 use crate::bloom::{Filters, Restarts};
 use crate::clock::Clock;
@@ -135,6 +136,8 @@ impl Wiring {
         let again_after = config.invalidate_again_after;
         let invalidator = Invalidator::new(reach, again_after, overflow, clock, delivery);
         tasks.keep(filters.clone().drop_after_restarts());
+
+        tasks.keep(sweep::keep_sweeping(local.clone()));
 
         let rates = guard::rate_store(primary, clock);
         let origins = config.origins.iter().map(|(name, settings)| {

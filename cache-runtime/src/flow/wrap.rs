@@ -39,12 +39,8 @@ pub(crate) fn wrap(
     let fresh_until = if ttl.is_zero() { Moment::PAST } else { born + ttl };
     let revision = making.shared_as.unwrap_or_else(|| Revision(cache.engine.serial()));
 
-    let codec = cache.hooks().codec.as_ref().filter(|_| !is_null);
-    let encoded = codec.map(|codec| codec.encode(&*value));
-    let length = encoded.iter().flatten().map(Vec::len).sum();
-    let dependencies = making.basis.dependencies.clone();
     let sealed = making.shared_as.filter(|_| !ttl.is_zero()).and_then(|_| {
-        seal(cache, (&value, encoded), making).inspect_err(|why| report(cache, why)).ok()
+        seal(cache, (!is_null).then_some(&value), making).inspect_err(|why| report(cache, why)).ok()
     });
     let write = sealed.map_or(Write::Remove, |payload| {
         let envelope = Envelope {
@@ -61,9 +57,8 @@ pub(crate) fn wrap(
         Write::Fill { envelope, keep_for }
     });
     let record = Record {
-        weight: cache.weigh(&value, length, &dependencies),
         value,
-        dependencies,
+        dependencies: making.basis.dependencies.clone(),
         as_of: making.began,
         fresh_until,
         born,
@@ -86,10 +81,10 @@ fn ttl(cache: &Cache, value: &Value, class: Class, making: &Making<'_>) -> Durat
     }
 }
 
-/// The payload to store. `None` has none, and is not `encoded`.
+/// The payload to store. `None` has none.
 fn seal(
     cache: &Cache,
-    (value, encoded): (&Value, Option<Result<Vec<u8>, Unshareable>>),
+    value: Option<&Value>,
     making: &Making<'_>,
 ) -> Result<Option<Payload>, Unshareable> {
     if making.basis.dependencies.are_too_many() {
@@ -97,8 +92,8 @@ fn seal(
     }
     let config = &cache.engine.config;
     let sizes = Sizes { most: config.max_value_bytes, compress_above: config.compress_above };
-    let sealing = cache.hooks().codec.as_ref().zip(encoded);
-    sealing.map(|(codec, encoded)| codec.seal(&**value, encoded?, sizes)).transpose()
+    let sealing = cache.hooks().codec.as_ref().zip(value);
+    sealing.map(|(codec, value)| codec.seal(&**value, sizes)).transpose()
 }
 
 fn report(cache: &Cache, why: &Unshareable) {

@@ -30,6 +30,9 @@ pub enum ValueKind {
     Error,
 }
 
+/// Gives the bytes that a value takes.
+pub type Estimate = fn(&AnyValue) -> usize;
+
 type Measure<T> = Box<dyn Fn(&AnyValue) -> T + Send + Sync>;
 
 /// The typed operations of one instantiation of a function.
@@ -50,6 +53,14 @@ pub struct Hooks {
     pub tags_from: Option<Measure<Result<Vec<Key>, KeyError>>>,
     /// The `weigh` option.
     pub weigh: Option<Measure<usize>>,
+    /// Estimates a value's heap, where it is `Serialize`.
+    pub estimate: Option<Estimate>,
     /// Whether the function has a result for a refusal.
     pub refusable: bool,
+}
+
+impl Hooks {
+    pub(crate) fn is_weighed(&self) -> bool {
+        self.weigh.is_some() || self.estimate.is_some()
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub use hooks::{AnyValue, Hooks, Value, ValueKind};
+pub use hooks::{AnyValue, Estimate, Hooks, Value, ValueKind};
 pub(crate) use hooks::{OWN_TYPE, typed};
 
 use self::key_parts::KeyParts;

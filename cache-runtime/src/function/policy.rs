@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use super::{Function, Hooks, Strategy, Tier};
 use crate::config::{Config, FunctionConfig};
+use crate::local::Limits;
+use crate::local::weight::ENTRY_OVERHEAD;
 
 const LONGEST_DEFAULT_NULL_TTL: Duration = Duration::from_mins(5);
 const DEFAULT_REFRESH_EVERY: Duration = Duration::from_mins(5);
+/// The copies of a function whose values cannot be weighed.
+const MOST_UNWEIGHED: usize = 10_000;
 const DEFAULT_JITTER: f64 = 0.1;
 /// A pinned key's first period is cut by up to this share, which spreads keys pinned together.
 const FIRST_PERIOD_SPREAD: f64 = 0.9;
@@ -26,8 +30,7 @@ pub(crate) struct Policy {
     pub(crate) null_ttl: Duration,
     pub(crate) error_ttl: Duration,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) max_entries: usize,
-    pub(crate) max_bytes: usize,
+    pub(crate) limits: Limits,
     pub(crate) max_age: Duration,
     grace: Grace,
     jitter: f64,
@@ -86,8 +89,7 @@ impl Policy {
             null_ttl,
             error_ttl: own.error_ttl.or(timing.error_ttl).unwrap_or_default(),
             timeout: own.timeout.or(timing.timeout),
-            max_entries: own.max_entries.unwrap_or(config.local.max_entries),
-            max_bytes: own.max_bytes.unwrap_or(config.local.max_bytes),
+            limits: limits(hooks, config, own),
             max_age: own.max_age.unwrap_or(config.local.max_age),
             grace: Grace { max_stale, stale_if_error },
             jitter: timing.jitter.unwrap_or(DEFAULT_JITTER),
@@ -116,6 +118,16 @@ impl Policy {
     pub(crate) fn first_period(&self) -> Duration {
         let spread = if self.jitter > 0.0 { FIRST_PERIOD_SPREAD } else { 0.0 };
         shortened(self.ttl, spread)
+    }
+}
+
+fn limits(hooks: &Hooks, config: &Config, own: &FunctionConfig) -> Limits {
+    let configured = Some(config.local.max_entries).filter(|&most| most < usize::MAX);
+    let default = if hooks.is_weighed() { usize::MAX } else { MOST_UNWEIGHED };
+    Limits {
+        entries: own.max_entries.or(configured).unwrap_or(default),
+        bytes: own.max_bytes.unwrap_or(config.local.max_bytes),
+        surcharge: if hooks.weigh.is_some() { ENTRY_OVERHEAD } else { 0 },
     }
 }
 

@@ -108,6 +108,14 @@ impl Dependencies {
         self.0.is_none()
     }
 
+    /// About what one value's share of them takes, with a share of their floors.
+    pub(crate) fn weight(&self) -> usize {
+        // The values of one run hold one list, each several times until it is kept.
+        self.0
+            .as_ref()
+            .map_or(0, |members| 64 * members.len() / Arc::strong_count(members).div_ceil(4))
+    }
+
     /// Whether they have been given up for "anything". One that is outdated hides that.
     pub(crate) fn are_too_many(&self) -> bool {
         self.members().iter().any(|it| it.on.subject.is_none() && it.on.floor.get() != Tick::LAST)

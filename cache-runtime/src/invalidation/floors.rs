@@ -95,12 +95,12 @@ impl Floors {
     }
 
     /// Outdates what rests on the change's subject. The subject's own copies must be gone by now,
-    /// or a load could begin to depend on it after this, and still find one.
-    pub(crate) fn raise(&self, change: &Change, ticker: &Ticker) {
+    /// or a load could begin to depend on it after this, and still find one. False if nothing does.
+    pub(crate) fn raise(&self, change: &Change, ticker: &Ticker) -> bool {
         let mut table = self.table.lock();
         let is_anything_held = Arc::strong_count(&table.anything) > 1;
         if table.floors.is_empty() && table.watches.is_empty() && !is_anything_held {
-            return;
+            return false;
         }
         let to = ticker.advance();
         let own = table.floor_to_raise(change.subject(), to);
@@ -109,10 +109,11 @@ impl Floors {
             self.highest.raise(to);
             raised.floor.raise_then(to, || _ = self.raises.fetch_add(2, Ordering::AcqRel));
         }
+        own.is_some() || is_anything_held
     }
 
     #[inline]
-    pub(super) fn raises(&self) -> u32 {
+    pub(crate) fn raises(&self) -> u32 {
         self.raises.load(Ordering::Acquire)
     }
 

@@ -6,9 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use super::Ticket;
+use super::index::Ticket;
 
-/// The short queue holds one copy in this many.
+/// The short queue holds one part in this many, by weight.
 const SHORT_SHARE: usize = 10;
 const MOST_USES: u8 = 3;
 
@@ -26,7 +26,7 @@ impl Uses {
         }
     }
 
-    fn spend(&self) -> bool {
+    pub(super) fn spend(&self) -> bool {
         let uses = self.0.load(Ordering::Relaxed);
         self.0.store(uses.saturating_sub(1), Ordering::Relaxed);
         uses > 0
@@ -39,27 +39,72 @@ impl Clone for Uses {
     }
 }
 
-/// Queues of tickets. A ticket whose copy has been removed stays until its turn or a sweep.
+/// A copy's place in a queue.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) ticket: Ticket,
+    /// Whose copy it is.
+    pub(super) member: u32,
+    /// As it was when the key came.
+    weight: u32,
+}
+
+impl Place {
+    pub(super) fn new(ticket: Ticket, member: u32, weight: usize) -> Self {
+        Self { ticket, member, weight: weight.try_into().unwrap_or(u32::MAX) }
+    }
+
+    /// For a limit on the number of copies.
+    pub(super) fn counted(self) -> Self {
+        Self { weight: 1, ..self }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    places: VecDeque<Place>,
+    weight: usize,
+}
+
+impl Queue {
+    fn push(&mut self, place: Place) {
+        self.weight += place.weight as usize;
+        self.places.push_back(place);
+    }
+
+    fn pop(&mut self) -> Option<Place> {
+        self.places.pop_front().inspect(|place| self.weight -= place.weight as usize)
+    }
+
+    fn retain(&mut self, keep: impl Fn(Place) -> bool) {
+        self.places.retain(|place| keep(*place));
+        self.places.shrink_to(2 * self.places.len());
+        self.weight = self.places.iter().map(|place| place.weight as usize).sum();
+    }
+}
+
+/// The place of a copy that has gone stays until its turn, or until the queues are tidied.
 #[derive(Default)]
 pub(super) struct Queues {
-    short: VecDeque<Ticket>,
-    main: VecDeque<Ticket>,
+    short: Queue,
+    main: Queue,
     /// Fingerprints of keys that left lately. A newer one overwrites an older in the same place.
     ghosts: Vec<u16>,
 }
 
 impl Queues {
-    pub(super) fn len(&self) -> usize {
-        self.short.len() + self.main.len()
+    fn len(&self) -> usize {
+        self.short.places.len() + self.main.places.len()
     }
 
-    pub(super) fn push(&mut self, ticket: Ticket) {
+    pub(super) fn push(&mut self, place: Place) {
+        let ticket = place.ticket;
         let returning = self.ghost(ticket).is_some_and(|ghost| *ghost == fingerprint(ticket));
-        if returning { self.main.push_back(ticket) } else { self.short.push_back(ticket) }
+        if returning { self.main.push(place) } else { self.short.push(place) }
     }
 
     /// Notes that a key has left, in case it comes back.
-    pub(super) fn remember(&mut self, ticket: Ticket) {
+    fn remember(&mut self, ticket: Ticket) {
         if self.ghosts.len() * 2 < self.len() {
             self.ghosts = vec![0; self.len()];
         }
@@ -68,27 +113,29 @@ impl Queues {
         }
     }
 
-    /// Takes the ticket of the copy to evict. `uses` gives `None` for a ticket without a copy.
-    pub(super) fn victim<'a>(
-        &mut self,
-        uses: impl Fn(Ticket) -> Option<&'a Uses>,
-    ) -> Option<Ticket> {
+    /// Takes the place of the copy to evict. `spend_use` gives `None` for a place without a copy.
+    pub(super) fn victim(&mut self, spend_use: impl Fn(Place) -> Option<bool>) -> Option<Place> {
         // Readers raise the counts meanwhile, so the second chances need an end.
         let mut chances = self.len() * usize::from(MOST_USES);
         loop {
-            let from_short = self.short.len() * SHORT_SHARE >= self.len() && self.short.len() > 1;
-            let queue =
-                if from_short || self.main.is_empty() { &mut self.short } else { &mut self.main };
-            let ticket = queue.pop_front()?;
-            match uses(ticket) {
-                Some(uses) if chances > 0 && uses.spend() => self.main.push_back(ticket),
+            let is_short_full =
+                self.short.weight * SHORT_SHARE >= self.short.weight + self.main.weight;
+            let from_short = is_short_full && self.short.places.len() > 1;
+            let queue = if from_short || self.main.places.is_empty() {
+                &mut self.short
+            } else {
+                &mut self.main
+            };
+            let place = queue.pop()?;
+            match spend_use(place) {
+                Some(true) if chances > 0 => self.main.push(place),
                 Some(_) => {
                     // Were the main queue's victims let straight back in, a loop over more keys
                     // than fit would evict each just before its next use.
                     if from_short {
-                        self.remember(ticket);
+                        self.remember(place.ticket);
                     }
-                    return Some(ticket);
+                    return Some(place);
                 }
                 None => {}
             }
@@ -96,9 +143,12 @@ impl Queues {
         }
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(&Ticket) -> bool) {
-        self.short.retain(&keep);
-        self.main.retain(&keep);
+    /// Drops the places without a copy, once there are many more places than `copies`.
+    pub(super) fn tidy(&mut self, copies: usize, has_copy: impl Fn(Place) -> bool) {
+        if self.len() > copies + copies / 2 + 16 {
+            self.short.retain(&has_copy);
+            self.main.retain(&has_copy);
+        }
     }
 
     fn ghost(&mut self, ticket: Ticket) -> Option<&mut u16> {

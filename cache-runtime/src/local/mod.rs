@@ -1,134 +1,92 @@
-//! The in-process tier: a bounded map of copies that is read without a lock.
+//! The in-process tier: for each function a map of copies that is read without a lock, and for the
+//! runtime one [`Budget`].
 
+mod budget;
+mod copy;
 mod eviction;
 mod index;
+pub(crate) mod weight;
 
 use std::hash::BuildHasherDefault;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
 use parking_lot::Mutex;
 
-use self::eviction::{Queues, Uses};
+pub(crate) use self::budget::Budget;
+use self::budget::bring_forward;
+pub(crate) use self::copy::{Home, LocalCopy, Record};
+use self::eviction::{Place, Queues};
 use self::index::{Prehashed, Seed, Sought, Stored, Ticket};
 use crate::clock::Moment;
-use crate::envelope::{Makeshift, Revision};
-use crate::function::Value;
-use crate::function::policy::Class;
-use crate::invalidation::{CheckedAt, Dependencies, TagFloors, Tick};
-use crate::keeper;
+use crate::envelope::Makeshift;
 use crate::key::Key;
 
-/// Removed copies are freed in batches, except that one this heavy is not left waiting.
-const HEAVY: u32 = 64 * 1024;
+/// A copy that is replaced this seldom is freed at once, and not with a batch of others.
+const SELDOM: Duration = Duration::from_millis(50);
 
-/// A value, and what is known of it. What a hit reads comes first, so it spans few cache lines.
-#[derive(Clone)]
-#[repr(C)]
-pub(crate) struct Record {
-    pub(crate) value: Value,
-    pub(crate) as_of: Tick,
-    pub(crate) fresh_until: Moment,
-    pub(crate) dependencies: Dependencies,
-    pub(crate) born: Moment,
-    /// When the read or the load that vouches for it began.
-    pub(crate) checked: Moment,
-    pub(crate) revision: Revision,
-    pub(crate) weight: u32,
-    pub(crate) class: Class,
-    pub(crate) makeshift: Option<Makeshift>,
-    pub(crate) home: Home,
+/// What one function may hold, besides its share of the budget.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) entries: usize,
+    pub(crate) bytes: usize,
+    /// What the budget counts for each copy beyond its weight.
+    pub(crate) surcharge: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Home {
-    /// The store has it too, so it can be checked there.
-    Store,
-    Process,
-}
-
-/// A value in process memory.
-#[repr(C)]
-pub(crate) struct LocalCopy {
-    /// Until then a call has nothing to do but take the value.
-    quiet_until: AtomicU64,
-    uses: Uses,
-    pub(crate) checked_at: CheckedAt,
-    pub(crate) tags: TagFloors,
-    pub(crate) record: Record,
-}
-
-impl LocalCopy {
-    pub(crate) fn new(record: Record, tags: TagFloors, quiet_until: Moment) -> Self {
-        let (uses, checked_at) = Default::default();
-        Self { quiet_until: AtomicU64::new(quiet_until.0), uses, checked_at, tags, record }
-    }
-
-    #[inline]
-    pub(crate) fn quiet_until(&self) -> Moment {
-        Moment(self.quiet_until.load(Ordering::Relaxed))
-    }
-
-    pub(crate) fn set_quiet_until(&self, moment: Moment) {
-        self.quiet_until.store(moment.0, Ordering::Relaxed);
-    }
-
-    /// Counts a call in the copy's favour.
-    #[inline]
-    pub(crate) fn touch(&self) {
-        self.uses.raise();
-    }
-}
-
-impl Drop for LocalCopy {
-    /// The map frees removed copies on whichever thread uses it next.
-    fn drop(&mut self) {
-        if keeper::is_this_thread() {
-            keeper::discard(std::mem::replace(&mut self.record.value, Arc::new(())));
-        }
-    }
-}
-
-/// The copies of one function.
+/// The copies of one instantiation.
 pub(crate) struct Copies {
     map: HashMap<Stored, LocalCopy, BuildHasherDefault<Prehashed>>,
     seed: Seed,
-    max_entries: usize,
-    max_bytes: usize,
+    limits: Limits,
+    budget: Arc<Budget>,
+    member: u32,
+    /// The [`Moment`] at which one of them is next of no use.
+    sweep_at: AtomicU64,
     /// Every write to the map holds this.
     ledger: Mutex<Ledger>,
 }
 
 #[derive(Default)]
 struct Ledger {
+    /// Only for a function with limits of its own.
     queues: Queues,
+    /// Without those that are marked as removed.
     entries: usize,
     bytes: usize,
+    evictions: u64,
     /// The number of entries that the table was last sized for.
     room: usize,
     serial: u16,
+    last_replaced: Option<Moment>,
 }
 
-impl Ledger {
-    fn write_off(&mut self, copy: &LocalCopy, guard: &impl Guard) {
-        self.entries -= 1;
-        self.bytes -= copy.record.weight as usize;
-        if copy.record.weight >= HEAVY {
-            guard.flush();
-        }
-    }
+/// The counts of one instantiation.
+pub(crate) struct Holdings {
+    pub(crate) entries: usize,
+    pub(crate) bytes: usize,
+    pub(crate) evictions: u64,
 }
 
 impl Copies {
-    pub(crate) fn new(max_entries: usize, max_bytes: usize) -> Self {
-        let map = HashMap::builder().hasher(BuildHasherDefault::new());
-        let map = map.resize_mode(ResizeMode::Blocking).build();
-        Self { map, seed: Seed::random(), max_entries, max_bytes, ledger: Mutex::default() }
+    pub(crate) fn new(limits: Limits, budget: &Arc<Budget>) -> Arc<Self> {
+        let map =
+            HashMap::builder().hasher(BuildHasherDefault::new()).resize_mode(ResizeMode::Blocking);
+        Arc::new_cyclic(|own| Self {
+            map: map.shared_collector(budget.collector.clone()).build(),
+            seed: Seed::random(),
+            limits,
+            member: budget.add_member(own.clone()),
+            budget: budget.clone(),
+            sweep_at: AtomicU64::new(Moment::NEVER.0),
+            ledger: Mutex::default(),
+        })
     }
 
-    /// As [`Self::visit`], also giving [`Self::thread`]. It takes no lock, allocates nothing and
-    /// writes to no shared memory.
+    /// As [`Self::visit`], also giving [`Self::thread`], and also for a copy that is marked as
+    /// removed. It takes no lock, allocates nothing and writes to no shared memory.
     #[inline]
     pub(crate) fn with(&self, key: &[u64], look: impl FnOnce(&LocalCopy, usize)) {
         let guard = self.map.guard();
@@ -144,7 +102,7 @@ impl Copies {
 
     /// Looks at a key's copy, if there is one.
     pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(&LocalCopy) -> T) -> Option<T> {
-        self.find(key, &self.map.guard()).map(|(_, copy)| look(copy))
+        self.find_living(key, &self.map.guard()).map(|(_, copy)| look(copy))
     }
 
     /// Has the key's next call look at more than its copy.
@@ -153,67 +111,52 @@ impl Copies {
     }
 
     /// Keeps `copy` if it `is_current`, unless a later one is there. That is asked after any removal
-    /// that does not see the copy. Returns how many copies it evicted.
-    pub(crate) fn insert(
-        &self,
-        key: &Key,
-        mut copy: LocalCopy,
-        is_current: impl FnOnce() -> bool,
-    ) -> u64 {
+    /// that does not see the copy.
+    pub(crate) fn insert(&self, key: &Key, mut copy: LocalCopy, is_current: impl FnOnce() -> bool) {
         let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
         let old = self.find(key, &guard);
-        if !is_current() || old.is_some_and(|(_, old)| old.record.as_of > copy.record.as_of) {
-            return 0;
+        let is_later = |old: &LocalCopy| !old.is_removed() && old.record.as_of > copy.record.as_of;
+        if !is_current() || old.is_some_and(|(_, old)| is_later(old)) {
+            return;
         }
-        if copy.record.weight as usize > self.max_bytes || self.max_entries == 0 {
-            if let Some((ticket, _)) = old {
-                self.evict(ticket, &mut ledger, &guard);
-            }
-            return 0;
+        if copy.weight > self.limits.bytes || self.charge_for(&copy) > self.budget.limit() {
+            return old.into_iter().for_each(|(_, old)| self.mark_removed(old, &mut ledger));
         }
 
-        let key = self.seek(key.words());
-        let ticket = if let Some((ticket, old)) = old {
-            ledger.write_off(old, &guard);
-            copy.uses = old.uses.clone();
-            ticket
-        } else {
-            if ledger.entries > ledger.room {
-                // A sparse table spares most hits a second probe, and its mispredicted branch.
-                ledger.room = ledger.entries + ledger.entries / 4;
-                self.map.reserve(ledger.entries * 3 / 2, &guard);
-            }
-            ledger.serial = ledger.serial.wrapping_add(1);
-            let ticket = key.ticket(ledger.serial);
-            ledger.queues.push(ticket);
-            ticket
-        };
+        let (key, now) = (self.seek(key.words()), copy.record.checked);
+        // A key that comes back before a sweep keeps its place.
+        let is_new = old.is_none();
+        let ticket = old.map_or_else(|| self.new_ticket(key, &mut ledger, &guard), |(it, _)| it);
+        let place = Place::new(ticket, self.member, self.charge_for(&copy));
         ledger.entries += 1;
-        ledger.bytes += copy.record.weight as usize;
+        ledger.bytes += copy.weight;
+        self.budget.charge(self.charge_for(&copy));
+        copy.uses = old.map(|(_, old)| old.uses.clone()).unwrap_or_default();
         self.map.insert(key.stored(ticket), copy, &guard);
-
-        let uses = |ticket| self.map.get(&ticket, &guard).map(|copy| &copy.uses);
-        let mut evicted = 0;
-        while ledger.entries > self.max_entries || ledger.bytes > self.max_bytes {
-            let Some(victim) = ledger.queues.victim(uses) else { break };
-            self.evict(victim, &mut ledger, &guard);
-            evicted += 1;
+        if let Some((_, old)) = old {
+            let is_seldom =
+                ledger.last_replaced.replace(now).is_none_or(|it| now.since(it) > SELDOM);
+            self.write_off(old, &mut ledger, &guard);
+            if is_seldom {
+                guard.flush();
+            }
         }
-        if ledger.queues.len() > ledger.entries + ledger.entries / 2 + 16 {
-            ledger.queues.retain(|ticket| uses(*ticket).is_some());
+        if self.limits.entries < usize::MAX || self.limits.bytes < usize::MAX {
+            self.keep_own_limits(is_new.then_some(place), &mut ledger, &guard);
         }
-        evicted
+        drop(ledger);
+        self.budget.make_room(is_new.then_some(place));
     }
 
-    /// Removes a key's copy if it is `outdated`.
+    /// Removes a key's copy if it is `outdated`. The next sweep frees it.
     pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&Record) -> bool) {
         let guard = self.map.guard();
         let mut ledger = self.ledger.lock();
-        if let Some((ticket, _)) = self.find(key, &guard).filter(|(_, copy)| outdated(&copy.record))
+        if let Some((_, copy)) =
+            self.find_living(key, &guard).filter(|(_, it)| outdated(&it.record))
         {
-            self.evict(ticket, &mut ledger, &guard);
-            ledger.queues.remember(ticket);
+            self.mark_removed(copy, &mut ledger);
         }
     }
 
@@ -221,35 +164,124 @@ impl Copies {
     pub(crate) fn expire(&self, key: &Key, moment: Moment) {
         let guard = self.map.guard();
         let _ledger = self.ledger.lock();
-        if let Some((ticket, old)) = self.find(key, &guard) {
-            let copy = LocalCopy {
-                quiet_until: AtomicU64::new(Moment::PAST.0),
-                uses: old.uses.clone(),
-                checked_at: CheckedAt::default(),
-                tags: old.tags.clone(),
-                record: Record {
-                    fresh_until: old.record.fresh_until.min(moment),
-                    makeshift: old.record.makeshift.or(Some(Makeshift::EXPIRED)),
-                    ..old.record.clone()
-                },
+        if let Some((ticket, old)) = self.find_living(key, &guard) {
+            let record = Record {
+                fresh_until: old.record.fresh_until.min(moment),
+                makeshift: old.record.makeshift.or(Some(Makeshift::EXPIRED)),
+                ..old.record.clone()
             };
+            let mut copy = LocalCopy::new(record, old.tags.clone(), old.weight, Moment::PAST);
+            copy.uses = old.uses.clone();
             self.map.insert(self.seek(key.words()).stored(ticket), copy, &guard);
+            // The old one holds the value too.
+            guard.flush();
+            self.sweep_by(Moment::PAST);
         }
     }
 
-    /// Frees every copy.
-    pub(crate) fn clear(&self) {
-        let guard = self.map.guard();
-        let mut ledger = self.ledger.lock();
-        self.map.clear(&guard);
-        *ledger = Ledger::default();
-        guard.flush();
+    /// Says that a copy may be of no use from `moment` on.
+    pub(crate) fn sweep_by(&self, moment: Moment) {
+        if bring_forward(&self.sweep_at, moment) {
+            self.budget.sweep_by(moment);
+        }
     }
 
-    /// The number of copies, and their weight.
-    pub(crate) fn size(&self) -> (usize, usize) {
-        let ledger = self.ledger.lock();
-        (ledger.entries, ledger.bytes)
+    /// If a sweep is due, frees each copy that has been removed, or is past the `end` of its use.
+    pub(crate) fn sweep(&self, now: Moment, end: impl Fn(&LocalCopy) -> Moment) {
+        let guard = self.map.guard();
+        let due = Moment(self.sweep_at.load(Ordering::SeqCst));
+        if due > now {
+            return self.budget.sweep_by(due);
+        }
+        self.sweep_at.store(Moment::NEVER.0, Ordering::SeqCst);
+        let mut next = Moment::NEVER;
+        for (stored, copy) in self.map.iter(&guard) {
+            let end = if copy.is_removed() { Moment::PAST } else { end(copy) };
+            if end > now {
+                next = next.min(end);
+                continue;
+            }
+            let mut ledger = self.ledger.lock();
+            if self.map.get(&stored.ticket, &guard).is_some_and(|it| std::ptr::eq(it, copy)) {
+                self.take_out(stored.ticket, &mut ledger, &guard);
+            }
+        }
+        guard.flush();
+        self.sweep_by(next);
+    }
+
+    pub(crate) fn holdings(&self) -> Holdings {
+        let Ledger { entries, bytes, evictions, .. } = *self.ledger.lock();
+        Holdings { entries, bytes, evictions }
+    }
+
+    /// Whether the copy had a use to spend; `None` if it has gone.
+    fn spend_use(&self, place: Place) -> Option<bool> {
+        self.at(place, &self.map.guard()).map(LocalCopy::spend_use)
+    }
+
+    fn holds(&self, place: Place) -> bool {
+        self.at(place, &self.map.guard()).is_some()
+    }
+
+    fn evict(&self, place: Place) {
+        let guard = self.map.guard();
+        let mut ledger = self.ledger.lock();
+        ledger.evictions += 1;
+        self.take_out(place.ticket, &mut ledger, &guard);
+    }
+
+    fn keep_own_limits(&self, new: Option<Place>, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
+        let is_by_entries = self.limits.bytes == usize::MAX;
+        if let Some(place) = new {
+            ledger.queues.push(if is_by_entries { place.counted() } else { place });
+        }
+        while ledger.entries > self.limits.entries || ledger.bytes > self.limits.bytes {
+            let spend_use = |place| self.at(place, guard).map(LocalCopy::spend_use);
+            let Some(victim) = ledger.queues.victim(spend_use) else { break };
+            ledger.evictions += 1;
+            self.take_out(victim.ticket, ledger, guard);
+        }
+        ledger.queues.tidy(self.map.len(), |place| self.at(place, guard).is_some());
+    }
+
+    fn new_ticket(&self, key: Sought<'_>, ledger: &mut Ledger, guard: &impl Guard) -> Ticket {
+        if ledger.entries > ledger.room {
+            // A sparse table spares most hits a second probe, and its mispredicted branch.
+            ledger.room = ledger.entries + ledger.entries / 4;
+            self.map.reserve(ledger.entries * 3 / 2, guard);
+        }
+        ledger.serial = ledger.serial.wrapping_add(1);
+        key.ticket(ledger.serial)
+    }
+
+    fn take_out(&self, ticket: Ticket, ledger: &mut Ledger, guard: &impl Guard) {
+        if let Some(copy) = self.map.remove(&ticket, guard) {
+            self.write_off(copy, ledger, guard);
+        }
+    }
+
+    /// For a copy that has left the map.
+    fn write_off(&self, copy: &LocalCopy, ledger: &mut Ledger, guard: &impl Guard) {
+        if !copy.is_removed() {
+            ledger.entries -= 1;
+            ledger.bytes -= copy.weight;
+        }
+        self.budget.refund(self.charge_for(copy), guard);
+    }
+
+    /// It stays in the map and in the budget, so that it is not this thread that must free it.
+    fn mark_removed(&self, copy: &LocalCopy, ledger: &mut Ledger) {
+        if !copy.is_removed() {
+            copy.mark_removed();
+            ledger.entries -= 1;
+            ledger.bytes -= copy.weight;
+            self.sweep_by(Moment::PAST);
+        }
+    }
+
+    fn charge_for(&self, copy: &LocalCopy) -> usize {
+        copy.weight.saturating_add(self.limits.surcharge)
     }
 
     #[inline]
@@ -257,14 +289,20 @@ impl Copies {
         Sought::new(key, &self.seed)
     }
 
+    fn at<'g>(&self, place: Place, guard: &'g LocalGuard<'_>) -> Option<&'g LocalCopy> {
+        self.map.get(&place.ticket, guard)
+    }
+
     fn find<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<(Ticket, &'g LocalCopy)> {
         let (stored, copy) = self.map.get_key_value(&self.seek(key.words()), guard)?;
         Some((stored.ticket, copy))
     }
 
-    fn evict(&self, ticket: Ticket, ledger: &mut Ledger, guard: &impl Guard) {
-        if let Some(copy) = self.map.remove(&ticket, guard) {
-            ledger.write_off(copy, guard);
-        }
+    fn find_living<'g>(
+        &self,
+        key: &Key,
+        guard: &'g LocalGuard<'_>,
+    ) -> Option<(Ticket, &'g LocalCopy)> {
+        self.find(key, guard).filter(|(_, copy)| !copy.is_removed())
     }
 }

@@ -76,19 +76,11 @@ impl Codec {
         Self { checks, ..self }
     }
 
-    /// The error's own message is dropped, since it may quote the value.
-    pub(crate) fn encode(&self, value: &AnyValue) -> Result<Vec<u8>, Unshareable> {
+    /// The payload for a value, if that gives the value back.
+    pub(crate) fn seal(&self, value: &AnyValue, sizes: Sizes) -> Result<Payload, Unshareable> {
         let mut bytes = Vec::with_capacity(128);
-        (self.encode)(value, &mut bytes).map(|()| bytes).ok_or(Unshareable::Unserializable)
-    }
-
-    /// The payload for a value's encoded `bytes`, if they give that value back.
-    pub(crate) fn seal(
-        &self,
-        value: &AnyValue,
-        bytes: Vec<u8>,
-        sizes: Sizes,
-    ) -> Result<Payload, Unshareable> {
+        // The error's own message is dropped, since it may quote the value.
+        (self.encode)(value, &mut bytes).ok_or(Unshareable::Unserializable)?;
         let compressed = compress(&bytes, sizes)?;
         let (decoded, shape, survey) = self.decode(&bytes)?;
         self.checks.compare(value, &*decoded)?;

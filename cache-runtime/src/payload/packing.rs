@@ -38,17 +38,11 @@ impl Payload {
     pub(super) fn unpack(&self) -> Option<Cow<'_, [u8]>> {
         match self.packing {
             Packing::Plain => Some(Cow::Borrowed(&self.bytes)),
-            Packing::Lz4 if self.unpacked_length() > MOST_UNPACKED => None,
             Packing::Lz4 => {
-                lz4_flex::block::decompress_size_prepended(&self.bytes).ok().map(Cow::Owned)
+                let (length, block) = lz4_flex::block::uncompressed_size(&self.bytes).ok()?;
+                let unpack = || lz4_flex::block::decompress(block, length).ok();
+                (length <= MOST_UNPACKED).then(unpack)?.map(Cow::Owned)
             }
-        }
-    }
-
-    pub(crate) fn unpacked_length(&self) -> usize {
-        match self.packing {
-            Packing::Plain => self.bytes.len(),
-            Packing::Lz4 => lz4_flex::block::uncompressed_size(&self.bytes).map_or(0, |it| it.0),
         }
     }
 }

@@ -15,8 +15,7 @@ impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Stored for
 const SIZES: Sizes = Sizes { most: usize::MAX, compress_above: 2048 };
 
 fn seal<V: Stored>(value: &V, checks: Checks) -> Result<Payload, Unshareable> {
-    let codec = Codec::of::<V, V>().checked_by(checks);
-    codec.seal(value, codec.encode(value)?, SIZES)
+    Codec::of::<V, V>().checked_by(checks).seal(value, SIZES)
 }
 
 fn open<V: Stored>(payload: &Payload) -> Option<V> {

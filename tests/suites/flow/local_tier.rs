@@ -1,6 +1,7 @@
 //! The limits of the copies in a process.
 
-use cache_runtime::{LocalConfig, cached, testing};
+use cache_runtime::{LocalConfig, Runtime, cached, testing};
+use cache_tests::{Redis, eventually};
 
 use super::support::stats;
 
@@ -9,7 +10,7 @@ async fn block(_id: u32, length: usize) -> Vec<u8> {
     vec![0; length]
 }
 
-fn limited(local: LocalConfig) -> cache_runtime::Runtime {
+fn limited(local: LocalConfig) -> Runtime {
     testing::runtime_with(cache_runtime::Config::default().local(local))
 }
 
@@ -54,4 +55,92 @@ async fn a_loop_over_more_keys_than_fit_still_hits() {
     }
     let hits = stats(&runtime, "local_tier::block").local_hits;
     assert!(hits > 9_600, "{hits} hits in 24,000 calls");
+}
+
+#[cached(tier = "local", ttl = 600)]
+async fn page(_id: u32) -> String {
+    "x".repeat(1_000)
+}
+
+#[cached(tier = "local", ttl = 600)]
+async fn export(_id: u32) -> String {
+    "x".repeat(1_000)
+}
+
+/// With room for about 750 pages.
+fn one_megabyte() -> Runtime {
+    limited(LocalConfig::default().total_bytes(1_000_000))
+}
+
+#[tokio::test]
+async fn a_scan_through_one_function_does_not_evict_the_hot_keys_of_another() {
+    let runtime = one_megabyte();
+    let _entered = runtime.enter();
+    for id in (0..500).chain(0..500) {
+        page(id).await;
+    }
+    for id in 0..20_000 {
+        export(id).await;
+        assert!(runtime.stats().bytes <= 1_000_000);
+    }
+    for id in 0..500 {
+        page(id).await;
+    }
+    assert_eq!(stats(&runtime, "local_tier::page").loads, 500);
+}
+
+#[tokio::test]
+async fn an_idle_function_gives_its_room_up() {
+    let runtime = one_megabyte();
+    let _entered = runtime.enter();
+    for id in (0..700).cycle().take(3_500) {
+        page(id).await;
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..30_000 {
+        export(random.u32(..1_500)).await;
+    }
+    assert_eq!(stats(&runtime, "local_tier::page").entries, 0);
+    assert!(stats(&runtime, "local_tier::export").entries > 700);
+}
+
+#[tokio::test]
+async fn only_values_that_cannot_be_weighed_are_limited_in_number() {
+    #[derive(Clone)]
+    struct Opaque;
+    #[cached(name = "local_tier.opaque", tier = "local", ttl = 600)]
+    async fn opaque(_id: u32) -> Opaque {
+        Opaque
+    }
+    let runtime = testing::runtime();
+    let _entered = runtime.enter();
+    for id in 0..12_000 {
+        tokio::join!(opaque(id), page(id));
+    }
+    let held = |name| (stats(&runtime, name).entries, stats(&runtime, name).unweighed);
+    assert_eq!(held("local_tier.opaque"), (10_000, true));
+    assert_eq!(held("local_tier::page"), (12_000, false));
+}
+
+#[tokio::test]
+async fn a_value_larger_than_the_budget_evicts_nothing() {
+    let runtime = one_megabyte();
+    let _entered = runtime.enter();
+    page(0).await;
+    assert_eq!(block(0, 2_000_000).await.len(), 2_000_000);
+    assert_eq!(stats(&runtime, "local_tier::block").entries, 0);
+    assert_eq!(stats(&runtime, "local_tier::page").entries, 1);
+}
+
+#[tokio::test]
+async fn the_housekeeping_thread_has_expired_copies_freed() {
+    #[cached(name = "local_tier.brief", ttl = 1)]
+    async fn brief() -> String {
+        "x".repeat(1_000)
+    }
+    let redis = Redis::start();
+    let runtime = Runtime::new(redis.config()).await.unwrap();
+    runtime.scope(brief()).await;
+    assert!(runtime.stats().bytes > 1_000);
+    eventually("the copy is freed", async || runtime.stats().bytes == 0).await;
 }
