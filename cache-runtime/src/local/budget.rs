@@ -77,11 +77,12 @@ impl Budget {
     pub(super) fn make_room(&self, new: Option<Place>) {
         let Order { queues, members } = &mut *self.order.lock();
         let member = |place: Place| members[place.member as usize].upgrade();
+        let spend_use = |place| member(place)?.spend_use(place);
         if let Some(place) = new {
-            queues.push(place);
+            queues.push(place, spend_use);
         }
         while self.bytes() > self.limit {
-            let Some(victim) = queues.victim(|place| member(place)?.spend_use(place)) else {
+            let Some(victim) = queues.victim(spend_use) else {
                 break;
             };
             member(victim).inspect(|copies| copies.evict(victim));

@@ -1,7 +1,7 @@
 //! Which copy to evict: S3-FIFO, whose hits only set a counter and so need no lock.
 //!
 //! A new key waits in a short queue and is evicted from there unless it is called again, so a scan
-//! cannot flush the main queue. A key that comes back soon after that skips the short queue.
+//! cannot flush the main queue. A key that comes back soon after that may skip the short queue.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -97,10 +97,21 @@ impl Queues {
         self.short.places.len() + self.main.places.len()
     }
 
-    pub(super) fn push(&mut self, place: Place) {
+    /// `spend_use` gives `None` for a place without a copy.
+    pub(super) fn push(&mut self, place: Place, spend_use: impl Fn(Place) -> Option<bool>) {
         let ticket = place.ticket;
         let returning = self.ghost(ticket).is_some_and(|ghost| *ghost == fingerprint(ticket));
-        if returning { self.main.push(place) } else { self.short.push(place) }
+        // It displaces no copy that is in use too, or a loop over more keys than fit would evict
+        // each just before its next use.
+        let is_in_use = |oldest: &Place| spend_use(*oldest) == Some(true);
+        if !returning {
+            self.short.push(place);
+        } else if self.main.places.front().is_some_and(is_in_use) {
+            self.main.places.rotate_left(1);
+            self.short.push(place);
+        } else {
+            self.main.push(place);
+        }
     }
 
     /// Notes that a key has left, in case it comes back.
@@ -113,7 +124,7 @@ impl Queues {
         }
     }
 
-    /// Takes the place of the copy to evict. `spend_use` gives `None` for a place without a copy.
+    /// Takes the place of the copy to evict.
     pub(super) fn victim(&mut self, spend_use: impl Fn(Place) -> Option<bool>) -> Option<Place> {
         // Readers raise the counts meanwhile, so the second chances need an end.
         let mut chances = self.len() * usize::from(MOST_USES);
@@ -130,8 +141,7 @@ impl Queues {
             match spend_use(place) {
                 Some(true) if chances > 0 => self.main.push(place),
                 Some(_) => {
-                    // Were the main queue's victims let straight back in, a loop over more keys
-                    // than fit would evict each just before its next use.
+                    // The main queue's victims have had their chances.
                     if from_short {
                         self.remember(place.ticket);
                     }

@@ -233,11 +233,11 @@ impl Copies {
 
     fn keep_own_limits(&self, new: Option<Place>, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
         let is_by_entries = self.limits.bytes == usize::MAX;
+        let spend_use = |place| self.at(place, guard).map(LocalCopy::spend_use);
         if let Some(place) = new {
-            ledger.queues.push(if is_by_entries { place.counted() } else { place });
+            ledger.queues.push(if is_by_entries { place.counted() } else { place }, spend_use);
         }
         while ledger.entries > self.limits.entries || ledger.bytes > self.limits.bytes {
-            let spend_use = |place| self.at(place, guard).map(LocalCopy::spend_use);
             let Some(victim) = ledger.queues.victim(spend_use) else { break };
             ledger.evictions += 1;
             self.take_out(victim.ticket, ledger, guard);

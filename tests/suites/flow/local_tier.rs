@@ -54,7 +54,7 @@ async fn a_loop_over_more_keys_than_fit_still_hits() {
         block(id, 0).await;
     }
     let hits = stats(&runtime, "local_tier::block").local_hits;
-    assert!(hits > 9_600, "{hits} hits in 24,000 calls");
+    assert!(hits > 15_000, "{hits} hits in 24,000 calls");
 }
 
 #[cached(tier = "local", ttl = 600)]
