@@ -184,7 +184,8 @@ where
 {
     type Output = R;
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "a call of its own makes a hit a sixth slower")]
+    #[inline(always)]
     fn hit(function: &'static Function, instance: TypeId, key: &impl Parts) -> Option<R> {
         hit(function, instance, key).map(R::from_value)
     }

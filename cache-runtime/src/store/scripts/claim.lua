@@ -3,10 +3,14 @@ local value, owner, stamp, seen, lease_for, fence_for, new_fence = ...
 local variant = string.sub(value, 2)
 
 -- A new key is the common case, and has nothing to check. The reply is then the revision alone.
-if lease_for ~= '' and redis.call('PTTL', key) == -2 then
+if redis.call('PTTL', key) == -2 then
   local revision = microseconds()
-  local lease = owner .. ' ' .. stamp .. ' ' .. digits(revision / 1000 + lease_for)
-  redis.call('HSET', key, 'f', new_fence, 'n', digits(revision), 'l' .. variant, lease)
+  if lease_for == '' then
+    redis.call('HSET', key, 'f', new_fence, 'n', digits(revision))
+  else
+    local lease = owner .. ' ' .. stamp .. ' ' .. digits(revision / 1000 + lease_for)
+    redis.call('HSET', key, 'f', new_fence, 'n', digits(revision), 'l' .. variant, lease)
+  end
   redis.call('PEXPIRE', key, fence_for)
   return revision
 end
