@@ -72,7 +72,7 @@ pub use config::{
 pub use error::{Error, RedisFault};
 #[doc(hidden)]
 pub use expansion::__private;
-pub use expansion::{Entry, Source};
+pub use expansion::{BatchEntry, BatchSource, Entry, Source};
 pub use flow::Peeked;
 pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};

@@ -197,3 +197,17 @@ impl Find for Repo {
         Ok(at)
     }
 }
+
+/// A batch with borrowed and owned arguments.
+#[cached(crate = renamed, skip(repo), batch(id in ids, by = |row| *row), tags(id), valid_if = *id > 0, weigh = |_| 4)]
+pub async fn listed(repo: &Repo, shop: String, ids: &[u32]) -> Result<Vec<u32>, Fault> {
+    drop(shop);
+    Ok(ids.iter().map(|id| id + repo.0).collect())
+}
+
+/// One in the background.
+#[cached(crate = renamed, strategy = "never_expire", batch(ids, by = |row| *row, gather = "1ms"), entry = kept_entry)]
+pub async fn kept(mut ids: Vec<u32>) -> Vec<u32> {
+    ids.sort_unstable();
+    ids
+}

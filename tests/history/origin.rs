@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Call, Fact, Finds, Load, Process, Recorder, Span, Time};
@@ -81,32 +82,42 @@ impl Origin {
         Revision(log.stream_position().unwrap())
     }
 
-    /// Every cached function's body. It reads first and dawdles after, to invite a stale fill.
     pub async fn load(self: &Arc<Self>, item: Item) -> Answer {
-        let (finds, millis) = {
+        Ok(self.load_all(&[item]).await?.pop())
+    }
+
+    /// Every cached function's body. It reads first and dawdles after, to invite a stale fill.
+    pub async fn load_all(self: &Arc<Self>, items: &[Item]) -> Result<Vec<Row>, Broken> {
+        let (loads, millis) = {
             let mut random = self.random.lock().unwrap();
-            let finds = match random.u8(..100) {
-                0..3 => Finds::Error,
-                3..13 => Finds::Nothing,
+            let is_broken = random.u8(..100) < 3;
+            let mut finds = || match random.u8(..10) {
+                _ if is_broken => Finds::Error,
+                0 => Finds::Nothing,
                 _ => Finds::Row,
             };
+            let begin = |&item| self.begin(item, self.revision(), finds(), false);
+            let loads: Vec<_> = items.iter().map(begin).collect();
             let longest = if random.u8(..10) == 0 { 120 } else { 12 };
-            (finds, random.u64(..longest))
+            (loads, random.u64(..longest))
         };
-        let load = self.begin(item, self.revision(), finds, false);
-        let unfinished = Unfinished(self, load);
-        if let Some(input) = item.input() {
-            self.call_for(load.id, input).await;
-        }
+        let unfinished: Vec<_> = loads.iter().map(|&load| Unfinished(self, load)).collect();
+        join_all(loads.iter().filter_map(|load| Some(self.call_for(load.id, load.item.input()?))))
+            .await;
         if millis > 0 {
             tokio::time::sleep(Duration::from_millis(millis)).await;
         }
-        std::mem::forget(unfinished);
-        // The cache dates the value in this same poll, however long the thread is kept off the
+        unfinished.into_iter().for_each(std::mem::forget);
+        let rows = loads.iter().filter_map(|load| load.answer().transpose()).collect();
+        // The cache dates the values in this same poll, however long the thread is kept off the
         // processor. On a one-thread runtime a new task runs only after that.
         let origin = self.clone();
-        tokio::spawn(async move { origin.end(&load) });
-        load.answer()
+        tokio::spawn(async move {
+            for load in &loads {
+                origin.end(load);
+            }
+        });
+        rows
     }
 
     /// The load goes on whatever the answer, as one does that hides an error.

@@ -1,6 +1,7 @@
 //! The cached functions under test: every strategy on every tier, with long and short lifetimes,
-//! and some that are made from others or take their tags from their values.
+//! and some that take lists of keys, are made from others or take their tags from their values.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use cache_runtime::{Config, Error, FunctionConfig, Peeked, cached};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::origin::{Answer, Origin, Row};
+use crate::origin::{Answer, Broken, Origin, Row};
 
 pub const KEYS: u8 = 16;
 pub const TAGS: u8 = 8;
@@ -117,6 +118,8 @@ pub struct Subject {
     pub tier: Tier,
     pub lifetime: Lifetime,
     pub tags: Tags,
+    /// A call then asks for other keys too.
+    pub is_batch: bool,
     /// The name of the function that its body calls.
     input: Option<&'static str>,
     call: fn(Handle) -> BoxFuture<'static, Answer>,
@@ -159,20 +162,65 @@ impl Handle {
     }
 }
 
-macro_rules! subjects {
-    ($($name:ident: $strategy:ident $strategy_name:tt, $tier:ident $tier_name:tt,
-        $lifetime:expr $(, tags($tags:ident))? $(, tags_from($tags_from:ident))? $(, calls($input:ident))?;)*) => {
-        $(mod $name {
-            use super::{Answer, Arc, Item, Origin, cached};
+/// A module with the function `read`, and what a [`Subject`] calls of it.
+macro_rules! function {
+    ($name:ident, ($($option:tt)*), tags($($tags:ident)?), tags_from($($tags_from:ident)?)) => {
+        mod $name {
+            use super::*;
 
             // The key leaves the function out, so that equal keys of different functions meet.
-            #[cached(strategy = $strategy_name, tier = $tier_name, jitter = 0.0, key(item.key),
-                $(tags(item.$tags % super::TAGS),)? $(tags_from = |row| row.map(|it| it.$tags_from()),)?
-                entry = entry)]
+            #[cached($($option)*, jitter = 0.0, key(item.key), $(tags(item.$tags % TAGS),)?
+                $(tags_from = |row| row.map(|it| it.$tags_from()),)? entry = entry)]
             pub async fn read(origin: Arc<Origin>, item: Item) -> Answer {
                 origin.load(item).await
             }
-        })*
+
+            pub async fn call(Handle { origin, item }: Handle) -> Answer {
+                read(origin, item).await
+            }
+
+            pub async fn refresh(Handle { origin, item }: Handle) -> Answer {
+                entry(origin, item).refresh().await
+            }
+
+            pub fn set(Handle { origin, item }: Handle, answer: Answer) -> Sent {
+                entry(origin, item).set(answer)
+            }
+        }
+    };
+    ($name:ident, ($($option:tt)*), tags($($tags:ident)?), tags_from($($tags_from:ident)?), batch($($setting:tt)*)) => {
+        mod $name {
+            use super::*;
+
+            #[cached($($option)*, jitter = 0.0, batch(item in items, $($setting)*), key(item.key),
+                $(tags(item.$tags % TAGS),)? $(tags_from = |row| [row.$tags_from()],)? entry = entry)]
+            pub async fn read(origin: Arc<Origin>, items: &[Item]) -> Result<HashMap<Item, Row>, Broken> {
+                Ok(origin.load_all(items).await?.into_iter().map(|row| (row.item, row)).collect())
+            }
+
+            pub async fn call(Handle { origin, item }: Handle) -> Answer {
+                let items = [3, 0, 1].map(|step| Item { key: (item.key + step) % KEYS, ..item });
+                Ok(read(origin, &items).await?.remove(&item))
+            }
+
+            pub async fn refresh(Handle { origin, item }: Handle) -> Answer {
+                Ok(entry(origin, item).refresh().await?.remove(&item))
+            }
+
+            pub fn set(Handle { origin, item }: Handle, answer: Answer) -> Sent {
+                let entry = entry(origin, item);
+                answer.map_or_else(|_| entry.invalidate(), |row| entry.set(row))
+            }
+        }
+    };
+}
+
+macro_rules! subjects {
+    ($($name:ident: $strategy:ident $strategy_name:tt, $tier:ident $tier_name:tt,
+        $lifetime:expr $(, tags($tags:ident))? $(, tags_from($tags_from:ident))? $(, calls($input:ident))?
+        $(, batch $settings:tt)?;)*) => {
+        $(function!($name, (strategy = $strategy_name, tier = $tier_name), tags($($tags)?),
+            tags_from($($tags_from)?) $(, batch $settings)?);)*
 
         pub static SUBJECTS: &[Subject] = &[$(Subject {
             name: concat!(stringify!($name), "::read"),
@@ -184,13 +232,14 @@ macro_rules! subjects {
                 (_, false) => Tags::OfValue,
                 _ => Tags::None,
             },
+            is_batch: !stringify!($($settings)?).is_empty(),
             input: [$(concat!(stringify!($input), "::read"))?].first().copied(),
-            call: |it| Box::pin($name::read(it.origin, it.item)),
-            refresh: |it| Box::pin($name::entry(it.origin, it.item).refresh()),
+            call: |it| Box::pin($name::call(it)),
+            refresh: |it| Box::pin($name::refresh(it)),
             peek: |it| $name::entry(it.origin, it.item).peek(),
             invalidate: |it| $name::entry(it.origin, it.item).invalidate(),
             expire: |it| $name::entry(it.origin, it.item).expire(),
-            set: |it, answer| $name::entry(it.origin, it.item).set(answer),
+            set: $name::set,
         }),*];
     };
 }
@@ -227,6 +276,13 @@ subjects! {
     deep_redis: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0), calls(nested_redis);
     deep_never: NeverExpire "never_expire", Both "both", lifetime(HOUR, 0, 0), calls(nested_both);
     deep_local: Mutex "mutex", Local "local", lifetime(HOUR, 0, 0), calls(nested_late);
+    batch_both: Mutex "mutex", Both "both", lifetime(HOUR, 0, 300), tags(key), batch(max = 2);
+    batch_redis: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0), tags_from(tag), batch(gather = "1ms");
+    batch_logical: LogicalExpire "logical_expire", Both "both", lifetime(500, 300, 300), batch(gather = "1ms");
+    batch_never: NeverExpire "never_expire", Both "both", lifetime(900, 0, 0), batch(max = 5);
+    nested_batch: Mutex "mutex", Redis "redis", lifetime(HOUR, 0, 0), calls(batch_redis), batch();
+    over_batch: Mutex "mutex", Both "both", lifetime(HOUR, 0, 0), calls(batch_both);
+    deep_batch: LogicalExpire "logical_expire", Both "both", lifetime(HOUR, 300, 300), calls(over_batch), batch();
 }
 
 /// Adds each function's lifetime.

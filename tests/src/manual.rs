@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     absent_keys => "absent-keys",
+    batches => "batches",
     configuration => "configuration",
     expansion => "expansion",
     guards => "guards",

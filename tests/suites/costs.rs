@@ -56,6 +56,21 @@ async fn a_miss_takes_three_round_trips_a_redis_hit_one_and_a_local_hit_none() {
     assert_eq!(round_trips(&first, plain_entry(7).invalidate()).await, 1);
 }
 
+#[cached(ttl = "1h", batch(ids))]
+async fn listed(ids: Vec<u64>) -> std::collections::HashMap<u64, u64> {
+    ids.into_iter().map(|id| (id, id)).collect()
+}
+
+#[tokio::test]
+async fn a_batch_of_a_hundred_takes_the_round_trips_of_one_key() {
+    let redis = Redis::start();
+    let (first, second) = (broken_in(&redis).await, broken_in(&redis).await);
+    first.scope(listed(vec![0])).await;
+    for (runtime, expected) in [(&first, 3), (&second, 1), (&first, 0)] {
+        assert_eq!(round_trips(runtime, listed((1..=100).collect())).await, expected);
+    }
+}
+
 #[tokio::test]
 async fn redis_hits_run_no_script_and_share_the_read_of_their_token() {
     let redis = Redis::start();

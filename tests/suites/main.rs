@@ -3,6 +3,7 @@
 #[macro_use]
 mod flow;
 
+mod batches;
 mod config;
 mod costs;
 mod data;

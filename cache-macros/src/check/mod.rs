@@ -1,5 +1,6 @@
 //! The rules that tie options to each other and to the signature.
 
+mod batch;
 mod ownership;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use syn::ext::IdentExt;
 use syn::visit::Visit;
 use syn::{Error, Expr, Ident, Pat, Result, TypeImplTrait, parse_quote};
 
+pub(crate) use batch::Batch;
 pub(crate) use ownership::Ownership;
 
 use crate::parse::{Argument, Form, Function, Options, Period, Strategy, bound_names, remedy};
@@ -23,20 +25,26 @@ pub(crate) struct Model {
     pub(crate) key: Vec<Expr>,
     /// How a background load comes to own each argument; empty under `mutex`.
     pub(crate) ownership: Vec<Ownership>,
+    pub(crate) batch: Option<Batch>,
 }
 
-pub(crate) fn check(options: Options, function: Function) -> Result<Model> {
+pub(crate) fn check(mut options: Options, mut function: Function) -> Result<Model> {
     check_strategy(&options)?;
     check_periods(&options)?;
     check_output(&function)?;
     check_entry(&options, &function)?;
-    let key = key_parts(&options, &function)?;
+    let mut key = key_parts(&options, &function)?;
+    let batch = options
+        .batch
+        .take()
+        .map(|it| batch::check(it, &options, &mut function, &mut key))
+        .transpose()?;
     let ownership = if options.strategy.loads_in_background() {
         function.arguments.iter().map(Ownership::of).collect::<Result<_>>()?
     } else {
         Vec::new()
     };
-    Ok(Model { options, function, key, ownership })
+    Ok(Model { options, function, key, ownership, batch })
 }
 
 fn check_strategy(options: &Options) -> Result<()> {

@@ -7,7 +7,7 @@ use quote::{ToTokens, format_ident};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident};
 
-use super::runtime;
+use super::{batch, runtime};
 use crate::check::Model;
 use crate::parse::{Argument, Bloom, Options, Period, Tier};
 
@@ -56,6 +56,13 @@ fn spec(model: &Model) -> TokenStream {
                 if let Expr::Lit(_) = items { code!(#items) } else { code!((#items) as u64) };
             code!(bloom: __cache::Some(__cache::Bloom { items: #items, error: #error }))
         }),
+        model.batch.as_ref().and_then(|batch| batch.max.as_ref()).map(|max| {
+            if let Expr::Lit(_) = max {
+                code!(max_ids: #max)
+            } else {
+                code!(max_ids: (#max) as usize)
+            }
+        }),
         timing(options),
     ];
     let rest = given.iter().any(Option::is_none).then(|| code!(..__cache::Spec::DEFAULT));
@@ -74,9 +81,11 @@ fn spec(model: &Model) -> TokenStream {
 
 /// As text, since a static cannot name the generic parameters that a type may have.
 fn declared_type(model: &Model, part: &Expr) -> String {
-    let is_part =
-        |argument: &&Argument| matches!(part, Expr::Path(it) if it.path.is_ident(&argument.name));
-    let ty = model.function.arguments.iter().find(is_part).map(|argument| &argument.ty);
+    let arguments = model.function.arguments.iter().map(|Argument { name, ty, .. }| (name, ty));
+    let mut declared = arguments.chain(model.batch.iter().map(|batch| (&batch.id, &batch.id_type)));
+    let ty = declared
+        .find(|(name, _)| matches!(part, Expr::Path(it) if it.path.is_ident(*name)))
+        .map(|(_, ty)| ty);
     ty.map_or_else(|| "_".to_owned(), |ty| ty.to_token_stream().to_string().replace("& ", "&"))
 }
 
@@ -124,37 +133,54 @@ fn site(model: &Model) -> TokenStream {
         (None, Some(timeout)) => code!(at timeout.span() => refusal: probe.required_refusal()),
         (None, None) => code!(refusal: probe.refusal()),
     });
-    traits.extend(options.callbacks.iter().map(|(option, function)| callback(option, function)));
+    traits.extend(
+        options.callbacks.iter().map(|(option, function)| callback(model, option, function)),
+    );
     let nullable = options
         .given("bloom")
+        .filter(|_| model.batch.is_none())
         .map(|bloom| code!(at bloom.span() => let _ = __cache::absent::<#output>;));
     let rest = (traits.len() < TRAITS).then(|| code!(..probe.defaults()));
     let traits = code!(|probe| __cache::Traits { #(#traits,)* #rest });
+    let (layout, batch) =
+        model.batch.as_ref().map(|it| (batch::layout(model, it), batch::site(model, it))).unzip();
+    let returning = if layout.is_some() {
+        code!(at at => layout.returning())
+    } else {
+        code!(at at => __cache::returning::<#output>())
+    };
     code! {at at =>
         #nullable
-        let site = __cache::returning::<#output>().shape().site(&__FUNCTION, || (), #traits);
+        #layout
+        let site = #returning.shape().site(&__FUNCTION, || (), #traits);
+        #batch
     }
 }
 
-fn callback(option: &Ident, function: &Expr) -> TokenStream {
+fn callback(model: &Model, option: &Ident, function: &Expr) -> TokenStream {
     let function = match function {
         Expr::Closure(_) => code!(#function),
         // Through a closure, a function of `&str` also takes a `&String`.
         Expr::Path(_) => code!(at function.span() => |value| #function(value)),
         _ => code!(at function.span() => |value| (#function)(value)),
     };
-    if option == "clone_error" {
-        code!(at option.span() => share_error: probe.share_error_by(#function))
-    } else if option == "ttl_from" {
-        code!(at option.span() => ttl_from: __cache::Some(|value| __cache::ttl_of(value, #function)))
-    } else if option == "tags_from" {
-        code!(at option.span() => tags_from: __cache::Some(|value| __cache::tags_of(value, #function)))
-    } else if option == "weigh" {
-        code!(at option.span() => weigh: __cache::Some(|value| __cache::weight_of(value, #function)))
-    } else {
-        let field = field(option);
-        code!(#field: __cache::Some(#function))
+    let field = field(option);
+    let (apply, if_absent) = match option.to_string().as_str() {
+        "clone_error" => {
+            return code!(at option.span() => share_error: probe.share_error_by(#function));
+        }
+        "ttl_from" => (code!(at option.span() => ttl_of), code!(__cache::Duration::MAX)),
+        "tags_from" => {
+            (code!(at option.span() => tags_of), code!(__cache::Ok(::std::vec::Vec::new())))
+        }
+        "weigh" => (code!(at option.span() => weight_of), code!(0)),
+        _ => return code!(#field: __cache::Some(#function)),
+    };
+    let mut applied = code!(at option.span() => __cache::#apply(value, #function));
+    if model.batch.is_some() {
+        applied = code!(value.as_ref().map_or(#if_absent, |value| #applied));
     }
+    code!(at option.span() => #field: __cache::Some(|value| #applied))
 }
 
 fn field(option: &Ident) -> Ident {

@@ -7,8 +7,9 @@ use syn::{
     Signature, TypeFnPtr, TypeImplTrait, TypeReference, parse_quote,
 };
 
-use super::{flow, item, key, runtime};
-use crate::check::Model;
+use super::places::Access;
+use super::{batch, flow, item, key, runtime};
+use crate::check::{Batch, Model};
 use crate::parse::{EntryName, Strategy};
 
 pub(super) fn with_entry(
@@ -45,13 +46,24 @@ fn original(model: &Model, entry: &Ident, on_self: bool) -> TokenStream {
             code!(#name)
         }
     });
+    let mut arguments: Vec<_> = arguments.collect();
+    if let Some(Batch { position, id, .. }) = &model.batch {
+        arguments[*position] = code!(#id);
+    }
     let mut entry = code!(#owner #entry #generics(#(#arguments),*));
     if matches!(sig.safety, Safety::Unsafe(_)) {
         entry = code!(unsafe { #entry });
     }
+    let start = model.batch.as_ref().map_or_else(
+        || code!(start(#entry)),
+        |it @ Batch { id, .. }| {
+            let ids = batch::as_slice(it);
+            code!(start_batch(#ids, |#id| #entry))
+        },
+    );
     let body = code! {
         use #runtime::__private as __cache;
-        let flow = match __cache::start(#entry) {
+        let flow = match __cache::#start {
             __cache::Local::Hit(output) => return output,
             __cache::Local::Miss(flow) => flow,
         };
@@ -68,10 +80,12 @@ fn entry_function(model: &Model, name: &Ident, preamble: &TokenStream) -> TokenS
     sig.ident = name.clone();
     sig.asyncness = None;
     // The future is a type of its own so that callers can see whether it is `Send`.
-    let source = code! {
-        impl #runtime::Source<Output = #output, Flow = impl ::core::future::Future<Output = #output>>
-    };
-    sig.output = parse_quote!(-> #runtime::Entry<#source>);
+    let types = code!(Output = #output, Flow = impl ::core::future::Future<Output = #output>);
+    sig.output = parse_quote!(-> #runtime::Entry<impl #runtime::Source<#types>>);
+    if let Some(Batch { position, id, id_type, .. }) = &model.batch {
+        sig.inputs[*position] = parse_quote!(#id: #id_type);
+        sig.output = parse_quote!(-> #runtime::BatchEntry<impl #runtime::BatchSource<Id = #id_type, #types>>);
+    }
     name_lifetimes_in_impl_trait(&mut sig);
 
     let doc = format!(" The cache entry of `{}` for these arguments.", function.sig.ident);
@@ -83,16 +97,21 @@ fn entry_function(model: &Model, name: &Ident, preamble: &TokenStream) -> TokenS
 
     let names: Vec<_> = function.arguments.iter().map(|argument| &argument.name).collect();
     let arguments = code!((#(#names,)*));
-    let (look_up, flow) = (key::look_up_for_entry(model), flow::flow(model));
+    let (look_up, flow) = (key::look_up_for_purpose(model, Access::Borrowed), flow::flow(model));
+    let flow = code!(move |#arguments, call| async move { #flow });
+    let lent = code!(#[allow(unused_variables)] #arguments);
+    let start = if let Some(it @ Batch { id, .. }) = &model.batch {
+        let group = batch::group(model, it, Access::Borrowed);
+        let look_up = code!(move |#lent, #id, purpose| { #look_up });
+        code!(batch.entry((#id, #arguments), |#lent| { #group }, #look_up, #flow))
+    } else {
+        code!(site.entry(#arguments, move |#lent, purpose| { #look_up }, #flow))
+    };
     let pinnable = (model.options.strategy == Strategy::NeverExpire)
         .then(|| code!(.pinnable(|probe| probe.cloner())));
     let body = code! {
         #preamble
-        site.entry(
-            #arguments,
-            move |#[allow(unused_variables)] #arguments, purpose| { #look_up },
-            move |#arguments, call| async move { #flow },
-        )
+        #start
         #pinnable
     };
     item(&attrs, &function.vis, &sig, &body)

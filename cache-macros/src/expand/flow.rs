@@ -4,19 +4,19 @@ use proc_macro2::TokenStream;
 use syn::{Pat, Stmt, Type, TypeReference};
 
 use super::places::{Access, Scope};
-use super::{key, mentions};
-use crate::check::{Model, Ownership};
+use super::{batch, key, mentions};
+use crate::check::{Batch, Model, Ownership};
 use crate::parse::{Argument, Binding, Fallback, bound_names, ungrouped};
 
 /// Statements that turn `call` into the function's output.
 pub(super) fn flow(model: &Model) -> TokenStream {
-    let outcome = if model.options.strategy.loads_in_background() {
-        in_background(model)
-    } else {
-        in_callers_task(model)
+    let (outcome, site) = match &model.batch {
+        Some(batch) => (batch::flow(model, batch), code!(batch)),
+        None if model.options.strategy.loads_in_background() => (in_background(model), code!(site)),
+        None => (in_callers_task(model), code!(site)),
     };
     let Some(Fallback { reason, output }) = &model.options.fallback else {
-        return code!(#outcome site.finish(outcome));
+        return code!(#outcome #site.finish(outcome));
     };
     let mut scope = Scope::new(model, Access::Direct);
     let output = scope.adapt(output);
@@ -57,7 +57,8 @@ pub(super) fn is_unique_reference(ty: &Type) -> bool {
     matches!(ungrouped(ty), Type::Reference(TypeReference { mutability: Some(_), .. }))
 }
 
-fn in_background(model: &Model) -> TokenStream {
+/// An expression for the body with its owned arguments.
+pub(super) fn loader(model: &Model) -> TokenStream {
     let arguments = &model.function.arguments;
     let names: Vec<_> = arguments.iter().map(|argument| &argument.name).collect();
     let (owned, lent): (Vec<_>, Vec<_>) = arguments
@@ -65,9 +66,15 @@ fn in_background(model: &Model) -> TokenStream {
         .zip(&model.ownership)
         .map(|(argument, ownership)| own_and_lend(argument, *ownership))
         .unzip();
-    let body = body(model, &code!(#(#lent)*));
+    let (site, list, lent_list, id) = match &model.batch {
+        Some(it @ Batch { list: Argument { name, .. }, id, .. }) => {
+            (code!(batch), code!(, #name), batch::lend_list(it), code!(#id))
+        }
+        None => (code!(site), code!(), code!(), code!(())),
+    };
+    let body = body(model, &code!(#(#lent)* #lent_list));
     let mut loader = code!(at model.function.sig.ident.span() =>
-        site.loader((#(#owned,)*), |(#(#names,)*)| #body)
+        #site.loader((#(#owned,)*), |(#(#names,)*) #list| #body)
     );
     // Only an expression can come out differently in the load's own task.
     if model.options.key.is_some() {
@@ -76,13 +83,18 @@ fn in_background(model: &Model) -> TokenStream {
         let bindings = scope.bindings();
         let lent = lent.iter().map(|lent| code!(#[allow(unused_variables)] #lent));
         loader = code! {
-            #loader.keyed(|(#(#names,)*), exposure| {
+            #loader.keyed(|(#(#names,)*), #id, exposure| {
                 #(#lent)*
                 #bindings
                 __cache::Identity::new(#key, exposure)
             })
         };
     }
+    loader
+}
+
+fn in_background(model: &Model) -> TokenStream {
+    let loader = loader(model);
     code! {
         let loader = move || #loader;
         let outcome = match call.await {
@@ -109,10 +121,11 @@ fn own_and_lend(argument: &Argument, ownership: Ownership) -> (TokenStream, Toke
 }
 
 /// The user's body as an `async` block that behaves as the function did.
-fn body(model: &Model, prelude: &TokenStream) -> TokenStream {
+pub(super) fn body(model: &Model, prelude: &TokenStream) -> TokenStream {
     let function = &model.function;
     let output = &function.output;
-    let bindings = function.arguments.iter().map(|argument| bind(model, argument));
+    let list = model.batch.iter().map(|batch| &batch.list);
+    let bindings = function.arguments.iter().chain(list).map(|argument| bind(model, argument));
     let block: &dyn quote::ToTokens = match &function.body.stmts[..] {
         // Braces around a lone expression would raise `unused_braces`.
         [Stmt::Expr(only, None)] => only,

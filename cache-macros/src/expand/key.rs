@@ -25,9 +25,9 @@ pub(super) fn look_up_in_place(model: &Model) -> TokenStream {
     }
 }
 
-/// The same for an entry, which holds the arguments and lends them.
-pub(super) fn look_up_for_entry(model: &Model) -> TokenStream {
-    let mut scope = Scope::new(model, Access::Borrowed);
+/// The same as a closure's body, for an entry or for one id of a list. `purpose` says why it runs.
+pub(super) fn look_up_for_purpose(model: &Model, access: Access) -> TokenStream {
+    let mut scope = Scope::new(model, access);
     let check = invalid(model, &mut scope).map(|(invalid, absent)| {
         code!(if purpose.loads() && #invalid { return __cache::Local::Hit(#absent); })
     });
@@ -38,7 +38,11 @@ pub(super) fn look_up_for_entry(model: &Model) -> TokenStream {
 
 /// A reference to the tuple of the key's parts.
 pub(super) fn key(model: &Model, scope: &mut Scope) -> TokenStream {
-    let parts = model.key.iter().map(|part| {
+    parts(&model.key, scope)
+}
+
+pub(super) fn parts(parts: &[Expr], scope: &mut Scope) -> TokenStream {
+    let parts = parts.iter().map(|part| {
         let borrowed = borrow(&scope.adapt(part));
         code!(at part.span() => __cache::key_part(#borrowed).identify())
     });
@@ -61,7 +65,12 @@ fn tags(model: &Model, scope: &mut Scope) -> TokenStream {
 fn invalid(model: &Model, scope: &mut Scope) -> Option<(TokenStream, TokenStream)> {
     let condition = scope.adapt(model.options.valid_if.as_ref()?);
     let (option, output) = (model.options.given("valid_if")?, &model.function.output);
-    Some((code!(!(#condition)), code!(at option.span() => __cache::absent::<#output>())))
+    let absent = if model.batch.is_some() {
+        code!(layout.absent())
+    } else {
+        code!(at option.span() => __cache::absent::<#output>())
+    };
+    Some((code!(!(#condition)), absent))
 }
 
 /// A tuple is borrowed element by element, since building it would move them.

@@ -11,6 +11,7 @@ macro_rules! code {
     };
 }
 
+mod batch;
 mod describe;
 mod entry;
 mod flow;
@@ -18,13 +19,12 @@ mod key;
 mod places;
 mod receiver;
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::TokenStream;
 use quote::ToTokens;
-use syn::ext::IdentExt;
-use syn::{AttrStyle, Attribute, Ident, Signature, Visibility};
+use syn::{AttrStyle, Attribute, Signature, Visibility};
 
 use crate::check::Model;
-use crate::parse::{Argument, Form, Function};
+use crate::parse::{Argument, Form, Function, mentions};
 
 pub(crate) fn expand(mut model: Model) -> TokenStream {
     let on_self = receiver::is_associated(&model);
@@ -50,7 +50,10 @@ fn allow_underscored_arguments(function: &mut Function) {
 }
 
 fn in_place(model: &Model, preamble: &TokenStream) -> TokenStream {
-    let look_up = key::look_up_in_place(model);
+    let look_up = match &model.batch {
+        Some(batch) => batch::look_up_in_place(model, batch),
+        None => key::look_up_in_place(model),
+    };
     let flow = flow::flow(model);
     let mut body = code! {
         #preamble
@@ -75,14 +78,4 @@ fn item(attrs: &[Attribute], vis: &Visibility, sig: &Signature, body: &TokenStre
 /// The runtime crate's path.
 fn runtime(model: &Model) -> TokenStream {
     model.options.runtime.as_ref().map_or_else(|| code!(::cache_runtime), ToTokens::to_token_stream)
-}
-
-/// Whether `code` may use the variable, also from inside a format string. It errs towards yes.
-fn mentions(code: &impl ToTokens, name: &Ident) -> bool {
-    code.to_token_stream().into_iter().any(|token| match token {
-        TokenTree::Ident(ident) => ident.unraw() == name.unraw(),
-        TokenTree::Group(group) => mentions(&group.stream(), name),
-        TokenTree::Literal(text) => text.to_string().contains(&format!("{{{}", name.unraw())),
-        TokenTree::Punct(_) => false,
-    })
 }

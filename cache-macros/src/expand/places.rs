@@ -77,7 +77,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn is_reference(ty: &Type) -> bool {
+pub(super) fn is_reference(ty: &Type) -> bool {
     matches!(ungrouped(ty), Type::Reference(_))
 }
 

@@ -12,15 +12,21 @@ use crate::check::Model;
 
 /// Returns the statement that moves `self` to its new name, if it got one.
 pub(super) fn rename_if_needed(model: &mut Model) -> Option<TokenStream> {
-    let Model { options, function, key, .. } = model;
+    let Model { options, function, key, batch, .. } = model;
     let receiver = function.arguments.first_mut().filter(|argument| argument.is_receiver())?;
     let shared_with_fallback = is_unique_reference(&receiver.ty)
         && options.fallback.as_ref().is_some_and(|to| mentions(&to.output, &receiver.name));
-    if !(options.strategy.loads_in_background() || options.entry.is_some() || shared_with_fallback)
-    {
+    let is_rebound =
+        options.strategy.loads_in_background() || options.entry.is_some() || batch.is_some();
+    if !(is_rebound || shared_with_fallback) {
         return None;
     }
-    options.expressions_mut().chain(key).for_each(|expr| Renamer.visit_expr_mut(expr));
+    let other_parts = batch.iter_mut().filter_map(|batch| batch.other_parts.as_mut()).flatten();
+    options
+        .expressions_mut()
+        .chain(key)
+        .chain(other_parts)
+        .for_each(|expr| Renamer.visit_expr_mut(expr));
     Renamer.visit_block_mut(&mut function.body);
     if let Some(FnArg::Receiver(written)) = function.sig.inputs.first_mut() {
         written.mutability = None;

@@ -5,11 +5,11 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Error, Expr, Ident, LitBool, Path, Result, Token, token};
 
-use super::remedy;
 use super::values::{self, Bloom, EntryName, Fallback, Period, Strategy, Tier};
+use super::{BatchOption, remedy};
 
 /// Each option, as an error shows it to someone who wrote it in another form.
-const USAGE: [(&str, &str); 30] = [
+const USAGE: [(&str, &str); 31] = [
     ("strategy", r#"strategy = "logical_expire""#),
     ("ttl", "ttl = 30"),
     ("max_stale", r#"max_stale = "5m""#),
@@ -20,6 +20,7 @@ const USAGE: [(&str, &str); 30] = [
     ("ttl_from", "ttl_from = |value| value.lifetime"),
     ("skip", "skip(db, self)"),
     ("key", "key(self.tenant, id)"),
+    ("batch", "batch(ids)"),
     ("secret", "secret"),
     ("name", r#"name = "product""#),
     ("version", "version = 2"),
@@ -54,6 +55,7 @@ pub(crate) struct Options {
     pub(crate) callbacks: Vec<(Ident, Expr)>,
     pub(crate) skip: Vec<Ident>,
     pub(crate) key: Option<Vec<Expr>>,
+    pub(crate) batch: Option<BatchOption>,
     pub(crate) secret: bool,
     pub(crate) name: Option<Expr>,
     pub(crate) version: Option<Expr>,
@@ -87,6 +89,10 @@ impl Options {
     /// The option's name where the user wrote it, if they did.
     pub(crate) fn given(&self, option: &str) -> Option<&Ident> {
         self.given.iter().find(|name| *name == option)
+    }
+
+    pub(crate) fn gathers(&self) -> bool {
+        self.periods.iter().any(|(option, _)| option == "gather")
     }
 
     /// The expressions that can name the function's arguments.
@@ -124,6 +130,11 @@ impl Options {
             "jitter" => self.jitter = Some(value.assigned(values::jitter)?),
             "skip" => self.skip = value.list(values::argument_name)?,
             "key" => self.key = Some(value.list(Expr::parse)?),
+            "batch" => {
+                let mut batch = value.enclosed(BatchOption::parse)?;
+                self.periods.extend(batch.gather.take());
+                self.batch = Some(batch);
+            }
             "secret" => self.secret = value.flag()?,
             "name" => self.name = Some(value.assigned(values::label)?),
             "version" => self.version = Some(value.assigned(values::version)?),
@@ -167,12 +178,16 @@ impl Value<'_> {
     }
 
     fn list<T>(&self, parse: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+        self.enclosed(|items| Ok(items.parse_terminated(parse, Token![,])?.into_iter().collect()))
+    }
+
+    fn enclosed<T>(&self, parse: impl FnOnce(ParseStream) -> Result<T>) -> Result<T> {
         if !self.input.peek(token::Paren) {
             return Err(self.misused());
         }
         let items;
         syn::parenthesized!(items in self.input);
-        Ok(items.parse_terminated(parse, Token![,])?.into_iter().collect())
+        parse(&items)
     }
 
     fn flag(&self) -> Result<bool> {

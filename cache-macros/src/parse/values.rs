@@ -229,7 +229,7 @@ pub(super) fn module_path(input: ParseStream) -> Result<Path> {
     }
 }
 
-fn whole(expr: Expr, least: u64, most: u64, rule: &str) -> Result<Expr> {
+pub(super) fn whole(expr: Expr, least: u64, most: u64, rule: &str) -> Result<Expr> {
     let valid = match literal(&expr) {
         Some(Lit::Int(n)) => n.base10_parse().is_ok_and(|n: u64| (least..=most).contains(&n)),
         Some(_) => false,

@@ -174,3 +174,23 @@ pub trait KeptReferent: ToOwned<Owned: Send + Sync> + 'static {}
 
 #[diagnostic::do_not_recommend]
 impl<T: ToOwned<Owned: Send + Sync> + ?Sized + 'static> KeptReferent for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "another task cannot load ids of the type `{Self}`",
+    label = "the list's items must be `Send + Sync + 'static`",
+    note = "`gather` and the background strategies need that: pass owned ids"
+)]
+pub trait SendableId: Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Send + Sync + 'static> SendableId for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "a batch function cannot use this `{Self}` for a second run",
+    label = "an argument that is passed by value must be `Clone`",
+    note = "one call may run the body more than once: derive `Clone`, or pass a reference"
+)]
+pub trait Reusable: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone> Reusable for T {}

@@ -191,10 +191,7 @@ impl<S: Source> PlainEntry<S> {
     }
 
     fn key(&self) -> Unbound<S::Typing> {
-        match self.0.look_up(Purpose::Inspect) {
-            Local::Miss(key) => key,
-            Local::Hit(_) => unreachable!("only a load is answered early"),
-        }
+        self.0.look_up(Purpose::Inspect).into_key()
     }
 }
 
@@ -210,11 +207,14 @@ fn missing(lease: Lease) -> PendingStep {
 
 // These three depend on the output type alone, so their futures do not borrow the arguments.
 
-fn invalidate(key: Unbound<impl Typing>, effect: Effect) -> BoxFuture<'static, Result<(), Error>> {
+pub(super) fn invalidate(
+    key: Unbound<impl Typing>,
+    effect: Effect,
+) -> BoxFuture<'static, Result<(), Error>> {
     Box::pin(async move { key.bind().invalidate(effect).await })
 }
 
-fn set(
+pub(super) fn set(
     key: Unbound<impl Typing>,
     value: Value,
     loader: Option<Arc<dyn Loader>>,
@@ -222,7 +222,7 @@ fn set(
     Box::pin(async { key.bind().set(value, loader).await })
 }
 
-fn peek<Y: Typing>(key: Unbound<Y>) -> BoxFuture<'static, Option<Peeked<Y::Output>>> {
+pub(super) fn peek<Y: Typing>(key: Unbound<Y>) -> BoxFuture<'static, Option<Peeked<Y::Output>>> {
     Box::pin(async { Some(key.bind().peek().await?.map(Y::output)) })
 }
 

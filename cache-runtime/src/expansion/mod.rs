@@ -2,8 +2,10 @@
 //!
 //! An expansion asks a [`probe`] what the declared output is and can do, and gets a [`site`]. The
 //! site answers local hits, and otherwise converts between outputs and the flow's values around
-//! the steps of the flow. An [`entry`] is a site with arguments.
+//! the steps of the flow. An [`entry`] is a site with arguments, and a [`batch`] is one for a
+//! list of ids.
 
+mod batch;
 mod bounds;
 mod entry;
 mod key_part;
@@ -13,6 +15,8 @@ mod shape;
 mod site;
 mod typing;
 
+pub use batch::{BatchEntry, BatchSource};
+pub(crate) use batch::{BatchOutput, Collection};
 pub use entry::{Entry, Source};
 
 /// All that generated code names. It changes without notice, together with the macro.
@@ -24,6 +28,7 @@ pub mod __private {
 
     pub use inventory::submit;
 
+    pub use super::batch::{again, keeping_ids, listing, other_parts, sending_ids, start_batch};
     pub use super::bounds::{absent, duration, part, tags_of, ttl_of, weight_of};
     pub use super::entry::start;
     pub use super::key_part::key_part;

@@ -8,7 +8,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::bounds::{KeptReferent, KeptValue};
-use crate::flow::{Loaded, Loader};
+use crate::flow::{Loaded, Loader, OwnedId};
+use crate::function::typed;
 use crate::key::{Exposure, Identity, KeyError};
 
 /// An argument that was passed by value. It carries its `clone`, so that only [`keep`] needs the
@@ -62,42 +63,43 @@ impl<T: ?Sized> Deref for Copied<T> {
     }
 }
 
-type Body<A> = Box<dyn Fn(A) -> BoxFuture<'static, Loaded> + Send + Sync>;
-type KeyOption<A> = fn(A, Exposure) -> Result<Identity, KeyError>;
+type Body<A> = Box<dyn Fn(A, &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded> + Send + Sync>;
+type KeyOption<A, K> = fn(A, &K, Exposure) -> Result<Identity, KeyError>;
 
-/// A body with the tuple of its arguments.
-pub struct OwnedBody<A> {
+/// A body with the tuple of its arguments. `K` is the id of a batch function.
+pub struct OwnedBody<A, K = ()> {
     /// The lock spares arguments from having to be `Sync`.
     arguments: Mutex<A>,
     body: Body<A>,
-    key: Option<KeyOption<A>>,
+    key: Option<KeyOption<A, K>>,
     exposure: Exposure,
 }
 
-impl<A> OwnedBody<A> {
+impl<A, K> OwnedBody<A, K> {
     pub(super) fn new(arguments: A, body: Body<A>, exposure: Exposure) -> Self {
         Self { arguments: Mutex::new(arguments), body, key: None, exposure }
     }
 
     /// Adds the `key(...)` option, which the load evaluates again in its own task.
     #[must_use]
-    pub fn keyed(self, key: KeyOption<A>) -> Self {
+    pub fn keyed(self, key: KeyOption<A, K>) -> Self {
         Self { key: Some(key), ..self }
     }
 }
 
-impl<A: Clone + Send + 'static> OwnedBody<A> {
+impl<A: Clone, K> OwnedBody<A, K> {
     fn arguments(&self) -> A {
         self.arguments.lock().clone()
     }
 }
 
-impl<A: Clone + Send + 'static> Loader for OwnedBody<A> {
-    fn key(&self) -> Option<Result<Identity, KeyError>> {
-        self.key.map(|key| key(self.arguments(), self.exposure))
+impl<A: Clone + Send + 'static, K: 'static> Loader for OwnedBody<A, K> {
+    fn key(&self, id: Option<&OwnedId>) -> Option<Result<Identity, KeyError>> {
+        let id = typed::<K>(id.map_or(&(), |it| &*it.id));
+        self.key.map(|key| key(self.arguments(), id, self.exposure))
     }
 
-    fn load(&self) -> BoxFuture<'static, Loaded> {
-        (self.body)(self.arguments())
+    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded> {
+        (self.body)(self.arguments(), ids)
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::owned::OwnedBody;
 use super::typing::Typing;
-use crate::flow::{Binding, Lease, Loaded, Outcome, OwnError, Step};
+use crate::flow::{Binding, Lease, Loaded, Made, Outcome, OwnError, Step};
 use crate::function::{Function, Value};
 use crate::guard::Rejected;
 use crate::key::{Identity, Key, KeyError, Parts};
@@ -25,6 +25,16 @@ pub enum Local<R, Rest> {
     Hit(R),
     /// What the call goes on with.
     Miss(Rest),
+}
+
+impl<R, Y> Local<R, Unbound<Y>> {
+    /// For [`Purpose::Inspect`].
+    pub(super) fn into_key(self) -> Unbound<Y> {
+        match self {
+            Self::Miss(key) => key,
+            Self::Hit(_) => unreachable!("only a load is answered early"),
+        }
+    }
 }
 
 /// Why an entry evaluates its key.
@@ -48,7 +58,7 @@ impl Purpose {
 
 /// `I` is a type that only this instantiation has.
 pub struct Site<Y, I> {
-    function: &'static Function,
+    pub(super) function: &'static Function,
     pub(super) typing: Y,
     instantiation: PhantomData<fn() -> I>,
 }
@@ -148,8 +158,9 @@ impl<Y: Typing, I> Site<Y, I> {
         Y::Output: Send,
     {
         let typing = self.typing;
-        let load =
-            move |arguments| body(arguments).map(move |output| erase(typing, output)).boxed();
+        let load = move |arguments, _: &[_]| {
+            body(arguments).map(move |output| erase(typing, output)).boxed()
+        };
         OwnedBody::new(arguments, Box::new(load), self.function.spec.exposure)
     }
 
@@ -173,7 +184,7 @@ pub(super) fn value_of<Y: Typing>(
 }
 
 fn erase<Y: Typing<Output: Send>>(typing: Y, output: Y::Output) -> Loaded {
-    typing.split(output).map_err(|(error, failure)| (Box::new(error) as _, failure))
+    typing.split(output).map(Made::from).map_err(|(error, failure)| (Box::new(error) as _, failure))
 }
 
 /// A key with its tags, not yet bound to a runtime.

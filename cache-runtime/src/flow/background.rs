@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
@@ -18,7 +19,7 @@ use super::load::Load;
 use super::local_tier::LocalTier;
 use super::lookup::{Lookup, Next};
 use super::nesting::Enclosing;
-use super::outcome::{Loader, Outcome, OwnError};
+use super::outcome::{Loader, Outcome, OwnError, Unasked};
 use super::run::run;
 use super::scope::Scope;
 use crate::function::ValueKind;
@@ -43,7 +44,7 @@ impl Refresh {
         self.start_erased(Arc::new(loader));
     }
 
-    fn start_erased(self, loader: Arc<dyn Loader>) {
+    pub(crate) fn start_erased(mut self, loader: Arc<dyn Loader>) {
         for lookup in self.0.lookups.iter().filter(|lookup| needs_pin(&self.0.cache, lookup)) {
             pin(&self.0.cache, &lookup.target, &loader);
         }
@@ -51,15 +52,18 @@ impl Refresh {
             self.0.cache.instance.pins.replace_arguments(lookup.target.key(), loader.clone());
         }
         if self.0.has(Next::Refresh) {
-            refresh(*self.0, loader);
+            refresh(self.0.split_off(|lookup| lookup.next == Next::Refresh), loader);
         }
     }
 }
 
+/// A load that has ended, with what only its caller gets.
+pub(super) type Ended = (Box<Load>, Result<Option<Unasked>, OwnError>);
+
 /// Runs a caller's load in a task of its own, unless it is not to be cached.
-pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Result<Outcome, OwnError> {
-    let Call { cache, lookups, enclosing, .. } = &load.call;
-    if lookups[0].role() == Role::Bystander || !cache.loads_in_background() {
+pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Ended {
+    let Call { cache, enclosing, .. } = &load.call;
+    if load.call.loading().all(|it| it.role() == Role::Bystander) || !cache.loads_in_background() {
         return load_here(load, &loader).await;
     }
     let (scope, its_loader) = (Scope::on(cache.engine.clone()), loader.clone());
@@ -73,23 +77,26 @@ pub(super) async fn load(load: Box<Load>, loader: Arc<dyn Loader>) -> Result<Out
     });
     let task = tokio::spawn(scope.around(work).in_current_span());
     match Inputs::await_task(inputs, joined(task)).await {
-        Ok(outcome) => outcome,
+        Ok(ended) => ended,
         Err(load) => load_here(load, &loader).await,
     }
 }
 
-async fn load_here(mut load: Box<Load>, loader: &Arc<dyn Loader>) -> Result<Outcome, OwnError> {
-    Box::pin(load.run_to_end(&**loader)).await?;
-    let outcome = load.call.take_outcome();
-    let (cache, lookup) = (&load.call.cache, &load.call.lookups[0]);
-    if let Outcome::Loaded(value) = &outcome
-        && lookup.role() != Role::Bystander
-        && cache.class(lookup.target.key()) == Class::Pinned
-        && (cache.hooks().kind)(&**value) == ValueKind::Value
-    {
-        pin(cache, &lookup.target, loader);
+async fn load_here(mut load: Box<Load>, loader: &Arc<dyn Loader>) -> Ended {
+    let is_loading: SmallVec<[_; 8]> =
+        load.call.lookups.iter().map(|it| it.next == Next::Load).collect();
+    let ended = Box::pin(load.run_to_end(&**loader)).await;
+    let Call { cache, lookups, .. } = &load.call;
+    for (lookup, _) in lookups.iter().zip(is_loading).filter(|(_, was_loading)| *was_loading) {
+        if let Some(Outcome::Loaded(value)) = &lookup.outcome
+            && lookup.role() != Role::Bystander
+            && cache.class(lookup.target.key()) == Class::Pinned
+            && (cache.hooks().kind)(&**value) == ValueKind::Value
+        {
+            pin(cache, &lookup.target, loader);
+        }
     }
-    Ok(outcome)
+    (load, ended)
 }
 
 /// Queues the keys in [`Next::Refresh`] for a worker, unless the queue is full.
@@ -127,12 +134,13 @@ async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
         record.filter(is_of_use).map_or(Due::Unknown, next_due)
     };
     run(&mut call).await;
-    if !call.has(Next::Load) {
-        return due(&call);
+    while call.has(Next::Load) {
+        let mut load = Load::begin(call);
+        _ = load.run_to_end(loader).await;
+        call = load.into_call();
+        run(&mut call).await;
     }
-    let mut load = Load::begin(call);
-    _ = load.run_to_end(loader).await;
-    due(&load.call)
+    due(&call)
 }
 
 fn next_due(record: &Record) -> Due {
@@ -145,10 +153,11 @@ fn next_due(record: &Record) -> Due {
 /// Whether `key(...)` gives the caller's key in this task too. If not, the body would load another
 /// key's value here, so from now on the function loads in its caller's task.
 fn has_same_key_here(Call { cache, lookups, .. }: &Call, loader: &dyn Loader) -> bool {
-    let key = catch_unwind(AssertUnwindSafe(|| loader.key()));
-    let is_same = key.is_ok_and(|key| {
-        key.is_none_or(|key| key.is_ok_and(|it| it.whole() == lookups[0].target.key()))
-    });
+    let mut cached = lookups.iter().filter(|lookup| lookup.role() != Role::Bystander);
+    let Some(Lookup { target, .. }) = cached.next() else { return true };
+    let key = catch_unwind(AssertUnwindSafe(|| loader.key(target.id.as_deref())));
+    let is_same =
+        key.is_ok_and(|key| key.is_none_or(|key| key.is_ok_and(|it| it.whole() == target.key())));
     if !is_same && !cache.instance.loads_in_caller.swap(true, Relaxed) {
         cache.instance.pins.clear();
         tracing::warn!(

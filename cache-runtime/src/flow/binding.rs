@@ -10,12 +10,13 @@ use tokio::runtime::Handle;
 
 use super::cache::{Cache, Target};
 use super::call::Call;
+use super::fill::Absences;
 use super::flight::Role;
 use super::lease::Lease;
 use super::load::Load;
 use super::lookup::Next;
 use super::nesting::{Enclosing, Interest};
-use super::outcome::{Hit, Loader, Outcome};
+use super::outcome::{Hit, Loader, Outcome, OwnedId};
 use super::run::run;
 use super::step::Step;
 use super::tally::Called;
@@ -75,11 +76,18 @@ impl Binding {
         if matches!(enclosing.interest, Interest::Uncached) {
             return Box::pin(std::future::ready(Step::Missing(Lease::BARE)));
         }
-        let mut call = self.into_call(enclosing);
+        let start = self.start_of_call();
+        let mut call = self.starting(start, enclosing);
         Box::pin(async move {
             run(&mut call).await;
-            Step::counted(call)
+            call.count();
+            Step::of(call)
         })
+    }
+
+    pub(crate) fn with_id(mut self, id: Option<Arc<OwnedId>>) -> Self {
+        self.target.id = id;
+        self
     }
 
     /// Loads now, whatever is cached. The old value is served until the new one replaces it.
@@ -112,7 +120,7 @@ impl Binding {
             self.cache.engine.invalidator.promise(vec![self.target.at.change(Effect::Drop)]);
         let mut call = self.starting((Role::Replacement, Next::Claim), Enclosing::unconcerned());
         claim::claim(&mut call).await;
-        let stored = Load::begin(call).fill(value).await;
+        let stored = Load::begin(call).fill([value].into(), Absences::Sure).await;
         if_cancelled.withdraw();
         stored
     }
@@ -143,21 +151,19 @@ impl Binding {
             && !scope::in_transaction()
     }
 
-    fn into_call(self, enclosing: Enclosing) -> Call {
+    /// Counts a call for the key, and says how it begins.
+    pub(super) fn start_of_call(&self) -> (Role, Next) {
         let Cache { engine, instance } = &self.cache;
         if self.is_keyed {
             let (function, key) = (instance.variant.index, self.target.at.key.words());
             instance.tallies.count_call(instance.copies.thread(), Called { engine, function, key });
         }
-        let start = if self.is_cached() {
+        if self.is_cached() {
             self.read_ahead();
             (Role::Caller, Next::Look)
-        } else if scope::in_transaction() {
-            (Role::Bystander, Next::Load)
         } else {
-            (Role::Bystander, Next::Guard)
-        };
-        self.starting(start, enclosing)
+            (Role::Bystander, Next::uncached())
+        }
     }
 
     fn starting(self, start: (Role, Next), enclosing: Enclosing) -> Call {

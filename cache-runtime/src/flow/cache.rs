@@ -8,6 +8,7 @@ use super::engine::Engine;
 use super::flight::Now;
 use super::freshness::{Conditions, Freshness};
 use super::instance::{FunctionState, Instance};
+use super::outcome::OwnedId;
 use super::setback::Setback;
 use super::sweep;
 use crate::clock::Moment;
@@ -36,6 +37,7 @@ pub(crate) struct Target {
     /// Its identity, where that is longer than the written key.
     pub(super) longer: Option<Key>,
     pub(super) tags: TagFloors,
+    pub(super) id: Option<Arc<OwnedId>>,
 }
 
 impl Target {
@@ -58,7 +60,12 @@ impl Cache {
             (self.engine.local.floors.of_tags(&tags), self.instance.variant.clone());
         let namesake = longer.as_ref().filter(|_| self.store().is_some());
         let namesake = namesake.map(|identity| Namesake::new(&variant.function, identity));
-        Target { at: Address { variant, key: written, tags, namesake }, longer, tags: floors }
+        Target {
+            at: Address { variant, key: written, tags, namesake },
+            longer,
+            tags: floors,
+            id: None,
+        }
     }
 
     pub(super) fn function(&self) -> &FunctionState {
@@ -67,6 +74,10 @@ impl Cache {
 
     pub(super) fn policy(&self) -> &Policy {
         &self.instance.policy
+    }
+
+    pub(crate) fn max_ids(&self) -> usize {
+        self.policy().max_ids
     }
 
     pub(super) fn counters(&self) -> &Counters {
@@ -133,6 +144,15 @@ impl Cache {
             tracing::error!(
                 function = &*self.function().name,
                 "a key or tag cannot be serialized, so such calls are not cached"
+            );
+        }
+    }
+
+    pub(super) fn report_unasked(&self) {
+        if !self.instance.has_reported_unasked.swap(true, Ordering::Relaxed) {
+            tracing::error!(
+                function = &*self.function().name,
+                "the body has returned a row for an id that it was not asked for, so such runs cache no absence"
             );
         }
     }

@@ -4,7 +4,7 @@ use super::cache::{Cache, Target};
 use super::flight::Role;
 use super::lookup::{Lookup, Next};
 use super::nesting::Enclosing;
-use super::outcome::Outcome;
+use super::outcome::{Hit, Outcome};
 use crate::guard::Permit;
 use crate::local::Record;
 
@@ -28,26 +28,71 @@ impl Call {
         start: (Role, Next),
         enclosing: Enclosing,
     ) -> Self {
-        let lookups = targets.into_iter().map(|it| Lookup::new(&cache, it, start, &enclosing));
-        Self { lookups: lookups.collect(), cache, enclosing, permit: None }
+        Self::of_each(cache, targets.into_iter().map(|target| (target, start)), enclosing)
     }
 
-    /// A refresh of a key that may have no value, unless a load of it is under way.
-    pub(crate) fn refresh(cache: Cache, target: Target) -> Option<Self> {
+    pub(super) fn of_each(
+        cache: Cache,
+        keys: impl Iterator<Item = (Target, (Role, Next))>,
+        enclosing: Enclosing,
+    ) -> Self {
+        let lookup =
+            |(place, (target, start))| Lookup::new(&cache, (place, target), start, &enclosing);
+        Self { lookups: keys.enumerate().map(lookup).collect(), cache, enclosing, permit: None }
+    }
+
+    /// A refresh of keys that may have no value, without those whose load is under way.
+    pub(crate) fn refresh(cache: Cache, targets: impl IntoIterator<Item = Target>) -> Option<Self> {
         let mut call =
-            Self::new(cache, [target], (Role::Caller, Next::Read), Enclosing::unconcerned());
-        let lookup = &mut call.lookups[0];
-        (lookup.hold_up(&call.enclosing).is_ok() && lookup.begin_refresh(&call.cache))
-            .then_some(call)
+            Self::new(cache, targets, (Role::Caller, Next::Read), Enclosing::unconcerned());
+        for lookup in &mut call.lookups {
+            if lookup.hold_up(&call.enclosing).is_err() || !lookup.begin_refresh(&call.cache) {
+                lookup.next = Next::Done;
+            }
+        }
+        call.has(Next::Read).then_some(call)
+    }
+
+    /// Moves some of its keys to a call of their own.
+    pub(super) fn split_off(&mut self, is_moved: impl Fn(&Lookup) -> bool) -> Self {
+        let lookups = self.lookups.extract_if(.., |lookup| is_moved(lookup)).collect();
+        Self { cache: self.cache.clone(), enclosing: self.enclosing.clone(), lookups, permit: None }
+    }
+
+    /// Its lookups, without those that other calls have handed over.
+    pub(super) fn own(&self) -> impl Iterator<Item = &Lookup> + Clone {
+        self.lookups.iter().filter(|lookup| lookup.place.is_some())
+    }
+
+    pub(super) fn loading(&self) -> impl Iterator<Item = &Lookup> + Clone {
+        self.lookups.iter().filter(|lookup| lookup.next == Next::Load)
+    }
+
+    /// Has the keys that would load beyond the function's `max` wait for a later run.
+    pub(super) fn hold_back_excess(&mut self) {
+        let would_load = |it: &&mut Lookup| matches!(it.next, Next::Guard | Next::Load);
+        let excess = self.lookups.iter_mut().filter(would_load).skip(self.cache.policy().max_ids);
+        excess.for_each(Lookup::stand_aside);
+    }
+
+    /// The call will not look at its keys that wait while it runs the body, or queues to.
+    pub(super) fn hold_back_waiting(&mut self) {
+        let waits = |it: &&mut Lookup| matches!(it.next, Next::Wait(_) | Next::Read);
+        self.lookups.iter_mut().filter(waits).for_each(Lookup::stand_aside);
+    }
+
+    /// Takes up enough of the keys that were held back for one run. False if there are none.
+    pub(super) fn take_up_held_back(&mut self) -> bool {
+        let most = self.cache.policy().max_ids;
+        at(&mut self.lookups, Next::Later).take(most).map(Lookup::come_back).count() > 0
     }
 
     pub(super) fn has(&self, next: Next) -> bool {
         self.lookups.iter().any(|lookup| lookup.next == next)
     }
 
-    /// Whether every key has its answer.
     pub(super) fn is_over(&self) -> bool {
-        self.lookups.iter().all(|lookup| matches!(lookup.next, Next::Done | Next::Refresh))
+        is_over(&self.lookups)
     }
 
     /// How a call for one key has ended, unless it has left the key to another or must load it.
@@ -60,12 +105,34 @@ impl Call {
         self.outcome().expect("only a refresh ends without an outcome")
     }
 
+    /// Counts each key as a hit or a miss.
+    pub(super) fn count(&self) {
+        let counters = self.cache.counters();
+        for lookup in self.own() {
+            match lookup.outcome.as_ref().filter(|_| lookup.next != Next::Load) {
+                Some(Outcome::Hit(_, Hit::Local)) => &counters.local_hits,
+                Some(Outcome::Hit(_, Hit::Stale)) => &counters.stale_hits,
+                Some(Outcome::Hit(_, Hit::Redis)) => &counters.redis_hits,
+                _ => &counters.misses,
+            }
+            .add(1);
+        }
+    }
+
     /// Makes `record` the copy of a call's one key, unless that has been invalidated since.
     pub(crate) fn keep(&self, record: &Record) {
         let Lookup { target, seat, .. } = &self.lookups[0];
         let freshness = self.cache.judge(target, record);
         self.cache.keep(target, (record, &freshness), || !seat.is_voided(record.as_of));
     }
+}
+
+/// Whether each of a call's own keys has an answer, or one has failed.
+pub(super) fn is_over(lookups: &[Lookup]) -> bool {
+    let mut own = lookups.iter().filter(|lookup| lookup.place.is_some());
+    let has_failed =
+        |it: &Lookup| matches!(it.outcome, Some(Outcome::Error(_) | Outcome::Refused(_)));
+    own.clone().all(Lookup::has_answer) || own.any(has_failed)
 }
 
 /// The lookups whose turn it is at a step.

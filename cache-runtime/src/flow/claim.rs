@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cache::Cache;
-use super::call::{Call, at};
+use super::call::{Call, at, is_over};
 use super::flight::{Role, Stage, Turn};
 use super::lookup::{Awaited, LeaseWait, Lookup, Next};
 use super::renewal::SentClaim;
@@ -22,18 +22,25 @@ const LEASES_PER_FENCE: u32 = 4;
 /// origin's breaker and `max_concurrent`: before the lease, so that a queue holds no process back.
 pub(super) async fn guard(call: &mut Call) {
     at(&mut call.lookups, Next::Guard).for_each(|lookup| take_turn(lookup, &call.cache));
-    let (None, true) = (&call.permit, call.has(Next::Claim)) else { return };
-    let Some(origin) = origin(&call.cache).cloned() else { return };
-    let (patience, held) = (patience(call), &call.enclosing.held);
+    let Some(origin) = origin(&call.cache).filter(|_| call.has(Next::Claim)).cloned() else {
+        return;
+    };
+    let patience = patience(call);
+    // A permit from an earlier pass may be for keys that could do without their load.
+    call.permit.take_if(|permit| permit.patience != patience);
+    if call.permit.is_some() {
+        return;
+    }
 
     let mut next = Next::Claim;
-    let admitted = if let Some(at_once) = origin.try_admit(patience, held) {
+    let admitted = if let Some(at_once) = origin.try_admit(patience, &call.enclosing.held) {
         at_once
     } else {
+        call.hold_back_waiting();
         at(&mut call.lookups, Next::Claim).for_each(|it| it.seat.set_stage(Stage::Queued));
         // Someone may load meanwhile.
         next = Next::Read;
-        Box::pin(origin.admit(patience, held)).await
+        Box::pin(origin.admit(patience, &call.enclosing.held)).await
     };
     match admitted {
         Ok(permit) => call.permit = Some(permit),
@@ -91,7 +98,7 @@ pub(super) async fn wait(call: &mut Call) {
         }
         let waiting = lookups.iter().filter(|lookup| matches!(lookup.next, Next::Wait(_)));
         let Some(until) = waiting.map(|lookup| lookup.wait_until).min() else { return };
-        if lookups.iter().any(|lookup| lookup.next == Next::Read) {
+        if lookups.iter().any(|lookup| lookup.next == Next::Read) || is_over(lookups) {
             return;
         }
         *permit = None;

@@ -8,16 +8,17 @@ use super::call::{Call, at};
 use super::flight::{Ending, Role};
 use super::inputs::{Basis, Quality, Used};
 use super::lookup::{Lookup, Next};
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Values};
 use super::renewal::SentClaim;
 use super::wrap::{Making, wrap};
 use super::{scope, tokens};
 use crate::clock::Moment;
 use crate::error::Error;
+use crate::function::policy::Draw;
 use crate::function::{Tier, Value, ValueKind};
 use crate::invalidation::{Tick, Watch};
 use crate::local::{Home, Record};
-use crate::store::{Effect, Grant, Settled, Settlement, Write};
+use crate::store::{Effect, Grant, Server, Settled, Settlement, Write};
 
 /// When a load began.
 pub(super) struct Began {
@@ -25,6 +26,30 @@ pub(super) struct Began {
     pub(super) at: Moment,
     /// For the tags that only its values will tell.
     pub(super) watch: Option<Watch>,
+}
+
+/// Whether a key that a run has no row for is really absent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Absences {
+    Sure,
+    /// The run has rows for ids that it was not asked for, which may stand for those keys.
+    Doubtful,
+}
+
+impl Absences {
+    pub(crate) fn beside<T>(unasked: Option<&T>) -> Self {
+        unasked.map_or(Self::Sure, |_| Self::Doubtful)
+    }
+}
+
+/// What all the keys of one fill have in common.
+struct Common<'a> {
+    began: &'a Began,
+    used: Used,
+    /// Where they are many, and have no tags of their own to add.
+    basis: Option<Basis>,
+    absences: Absences,
+    draw: Draw,
 }
 
 /// One key during the fill.
@@ -42,18 +67,24 @@ struct Filling<'a> {
 pub(super) async fn fill(
     call: &mut Call,
     (began, used): (&Began, Used),
-    values: impl IntoIterator<Item = Value>,
+    values: Values,
+    absences: Absences,
 ) -> Result<(), Error> {
     let Call { cache, lookups, .. } = call;
     // Whoever comes after this judges the value's age itself, since settling can take long.
     let ended = cache.tick();
+    if absences == Absences::Doubtful {
+        cache.report_unasked();
+    }
+    let basis =
+        (values.len() > 1 && began.watch.is_none()).then(|| used.clone().into_basis_of_many());
+    let common = Common { began, used, basis, absences, draw: Draw::random() };
     let mut fillings: SmallVec<[Filling<'_>; 1]> = SmallVec::new();
     for (lookup, value) in at(lookups, Next::Load).zip(values) {
-        fillings.extend(Filling::new(lookup, cache, value, (began, used.clone())));
+        fillings.extend(Filling::new(lookup, cache, value, &common));
     }
     if fillings.iter().any(|filling| !filling.basis.dependencies.is_empty()) {
-        Box::pin(join_all(fillings.iter_mut().map(|it| it.list_dependencies(cache, began.tick))))
-            .await;
+        Box::pin(list_dependencies(&mut fillings, cache, began.tick)).await;
     }
 
     let sent = cache.tick();
@@ -92,17 +123,55 @@ pub(super) async fn fill(
     announced
 }
 
+/// Lists the dependencies in each envelope that has some. One that cannot list them is not stored.
+async fn list_dependencies(fillings: &mut [Filling<'_>], cache: &Cache, began: Tick) {
+    let is_alike = |a: &Filling<'_>, b: &Filling<'_>| {
+        a.basis.dependencies.is_same_list(&b.basis.dependencies) && a.server() == b.server()
+    };
+    join_all(fillings.chunk_by_mut(is_alike).map(|alike| list_alike(alike, cache, began))).await;
+}
+
+async fn list_alike(alike: &mut [Filling<'_>], cache: &Cache, began: Tick) {
+    let kept_for = alike.iter().filter_map(|it| match it.write {
+        Write::Fill { keep_for, .. } => Some(keep_for),
+        Write::Remove => None,
+    });
+    let (Some(server), Some(keep_for), basis) =
+        (alike[0].server(), kept_for.max(), alike[0].basis.clone())
+    else {
+        return;
+    };
+    if basis.dependencies.is_empty() {
+        return;
+    }
+    let entries: Vec<_> = alike.iter().map(|it| &it.lookup.target.at).collect();
+    let listed = tokens::list((cache, &entries), keep_for, &basis, server).await;
+    for Filling { lookup, grant, write, .. } in alike {
+        let Write::Fill { envelope, .. } = write else { continue };
+        envelope.dependencies.clone_from(&listed);
+        // Its own entry may not be in the list, though the body has used an old copy of that.
+        if listed.is_none() || lookup.seat.is_voided(began) {
+            *grant = None;
+        }
+    }
+}
+
 impl<'a> Filling<'a> {
     /// `None` for a value that only answers its own call.
     fn new(
         lookup: &'a mut Lookup,
         cache: &Cache,
         value: Value,
-        (began, used): (&Began, Used),
+        Common { began, used, basis, absences, draw }: &Common<'_>,
     ) -> Option<Self> {
-        let is_error = (cache.hooks().kind)(&*value) == ValueKind::Error;
+        let is_error = match (cache.hooks().kind)(&*value) {
+            ValueKind::Value => false,
+            ValueKind::Null => *absences == Absences::Doubtful,
+            ValueKind::Error => true,
+        };
         let watch = began.watch.as_ref().filter(|_| !is_error);
-        let basis = used.with_tags(cache, &value, watch).into_basis(&lookup.target);
+        let own = || used.clone().with_tags(cache, &value, watch).into_basis(&lookup.target);
+        let basis = basis.clone().unwrap_or_else(own);
         let basis = basis.no_later_than(began.tick, began.at);
         if lookup.role() == Role::Bystander || is_error {
             let quality = if is_error { Quality::Makeshift } else { basis.quality };
@@ -118,26 +187,13 @@ impl<'a> Filling<'a> {
             None
         };
         let (shared_as, replaces) = (grant.map(|it| it.revision), lookup.last_read.record.as_ref());
-        let making = Making { shared_as, replaces, basis: &basis, began: began.tick };
+        let making = Making { shared_as, replaces, basis: &basis, began: began.tick, draw: *draw };
         let (record, write) = wrap(cache, &lookup.target, value, &making);
         Some(Self { lookup, grant, basis, record, write })
     }
 
-    async fn list_dependencies(&mut self, cache: &Cache, began: Tick) {
-        let Self { lookup, grant, basis, write, .. } = self;
-        let (Some(Grant { claim, .. }), Write::Fill { envelope, keep_for }) = (*grant, write)
-        else {
-            return;
-        };
-        if basis.dependencies.is_empty() {
-            return;
-        }
-        let entry = (cache, &lookup.target.at);
-        let is_listed = tokens::list(entry, (envelope, *keep_for), basis, claim.view.server).await;
-        // Its own entry is not in the list, though the body may have used an old copy of that.
-        if !is_listed || lookup.seat.is_voided(began) {
-            *grant = None;
-        }
+    fn server(&self) -> Option<Server> {
+        self.grant.map(|grant| grant.claim.view.server)
     }
 
     fn settlement(&self) -> Option<Settlement<'_>> {

@@ -126,9 +126,18 @@ impl Used {
 
     /// The basis of what the load has made for `target`.
     pub(crate) fn into_basis(self, target: &Target) -> Basis {
+        self.finish(|subject| target.at.is(subject))
+    }
+
+    /// One basis for several keys. None of them may be a replacement, which would outdate itself.
+    pub(super) fn into_basis_of_many(self) -> Basis {
+        self.finish(|_| false)
+    }
+
+    fn finish(self, is_own: impl Fn(&Subject) -> bool) -> Basis {
         let Self { dependencies, as_of, checked, quality, unanswered } = self;
         let quality = if unanswered > 0 { Quality::Makeshift } else { quality };
-        let dependencies = dependencies.finish(|subject| target.at.is(subject));
+        let dependencies = dependencies.finish(is_own);
         Basis { dependencies, as_of, checked, quality }
     }
 }

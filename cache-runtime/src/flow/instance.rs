@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::engine::Engine;
 use super::flight::Flights;
+use super::gather::Gatherings;
 use super::inputs::Basis;
 use super::namesakes::Namesakes;
 use super::outcome::{Hit, Loader, Outcome};
@@ -110,12 +111,14 @@ pub(super) struct Instance {
     pub(super) policy: Policy,
     pub(super) variant: Arc<Variant>,
     pub(super) flights: Flights<(Outcome, Basis)>,
+    pub(super) gatherings: Gatherings,
     pub(super) setbacks: Setbacks,
     pub(super) pins: Arc<Pins<Arc<dyn Loader>>>,
     pub(super) namesakes: Namesakes,
     /// Set once the key has come out differently in another task.
     pub(super) loads_in_caller: AtomicBool,
     pub(super) has_read_ahead: AtomicBool,
+    pub(super) has_reported_unasked: AtomicBool,
     /// Set once a copy has had tags or dependencies.
     pub(super) has_floors: AtomicBool,
     next: OnceLock<Arc<Instance>>,
@@ -155,10 +158,12 @@ impl Instance {
             policy,
             variant: Arc::new(variant),
             flights: Flights::new(),
+            gatherings: Gatherings::default(),
             setbacks: Setbacks::default(),
             pins: Arc::default(),
             namesakes: Namesakes::default(),
             loads_in_caller: AtomicBool::new(false),
+            has_reported_unasked: AtomicBool::new(false),
             has_read_ahead: AtomicBool::new(false),
             has_floors: AtomicBool::new(false),
             next: OnceLock::new(),

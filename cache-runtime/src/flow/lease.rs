@@ -6,9 +6,10 @@ use futures_util::future::BoxFuture;
 
 use super::background;
 use super::call::Call;
+use super::fill::Absences;
 use super::load::{Load, Surroundings};
 use super::lookup::Next;
-use super::outcome::{Failure, Loader, Outcome, OwnError};
+use super::outcome::{Failure, Loader, Made, Outcome, OwnError, OwnedId, Unasked, Values};
 use crate::function::Value;
 use crate::guard::Rejected;
 
@@ -21,6 +22,12 @@ enum Right {
     Bare,
     /// Only to hand over its [`Loader`], which nothing but generated code can make.
     HandOver(mpsc::Sender<Arc<dyn Loader>>),
+}
+
+/// What is left of a lease once its body has run in the background.
+pub(super) enum Spawned {
+    Load(Box<Load>),
+    Bare(Values),
 }
 
 impl Lease {
@@ -52,29 +59,48 @@ impl Lease {
     }
 
     fn surroundings(&self) -> Surroundings {
-        if let Right::Load(load) = &self.0 { load.start_body() } else { Surroundings::unchanged() }
+        self.load().map_or_else(Surroundings::unchanged, Load::start_body)
     }
 
     /// Runs the body in a task of its own, which finishes even if the caller leaves.
     #[must_use]
     pub fn spawn(self, loader: impl Loader) -> BoxFuture<'static, Result<Outcome, OwnError>> {
-        self.spawn_erased(Arc::new(loader))
+        self.spawn_for_one(Arc::new(loader))
     }
 
-    fn spawn_erased(
+    fn spawn_for_one(
         self,
         loader: Arc<dyn Loader>,
     ) -> BoxFuture<'static, Result<Outcome, OwnError>> {
         Box::pin(async move {
-            match self.0 {
-                Right::Load(load) => background::load(load, loader).await,
-                Right::Bare => loader.load().await.map(Outcome::Loaded).map_err(|(error, _)| error),
-                Right::HandOver(to) => {
-                    _ = to.send(loader);
-                    std::future::pending().await
-                }
+            match self.spawn_for(&[], loader).await? {
+                (Spawned::Load(mut load), _) => Ok(load.call.take_outcome()),
+                (Spawned::Bare(mut values), _) => Ok(Outcome::Loaded(values.remove(0))),
             }
         })
+    }
+
+    /// A bare run has no keys to take its `ids` from.
+    pub(super) async fn spawn_for(
+        self,
+        ids: &[Arc<OwnedId>],
+        loader: Arc<dyn Loader>,
+    ) -> Result<(Spawned, Option<Unasked>), OwnError> {
+        match self.0 {
+            Right::Load(load) => {
+                let (load, ended) = background::load(load, loader).await;
+                Ok((Spawned::Load(load), ended?))
+            }
+            Right::Bare => {
+                let Made { values, unasked } =
+                    loader.load(ids).await.map_err(|(error, _)| error)?;
+                Ok((Spawned::Bare(values), unasked))
+            }
+            Right::HandOver(to) => {
+                _ = to.send(loader);
+                std::future::pending().await
+            }
+        }
     }
 
     /// Stores the value that the body made, and hands it to those who wait.
@@ -82,7 +108,7 @@ impl Lease {
         Box::pin(async move {
             if let Some(mut load) = self.into_load() {
                 // A call does not fail with the store, which replays what it is owed.
-                _ = load.fill(value.clone()).await;
+                _ = load.fill([value.clone()].into(), Absences::Sure).await;
             }
             Outcome::Loaded(value)
         })
@@ -90,7 +116,11 @@ impl Lease {
 
     /// Ends a load that gave an error. Returns a stale value if one stands in for it.
     pub(crate) fn fail(self, failure: &Failure) -> Option<Value> {
-        self.into_load()?.fail(failure)
+        let mut load = self.into_load()?;
+        match load.fail(failure).then(|| load.call.take_outcome())? {
+            Outcome::Loaded(stand_in) => Some(stand_in),
+            _ => None,
+        }
     }
 
     /// Ends a load that has timed out.
@@ -102,7 +132,11 @@ impl Lease {
         outcome.unwrap_or(Outcome::Refused(why))
     }
 
-    fn into_load(self) -> Option<Box<Load>> {
+    pub(super) fn load(&self) -> Option<&Load> {
+        if let Right::Load(load) = &self.0 { Some(load) } else { None }
+    }
+
+    pub(super) fn into_load(self) -> Option<Box<Load>> {
         if let Right::Load(load) = self.0 { Some(load) } else { None }
     }
 }

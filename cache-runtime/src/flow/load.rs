@@ -10,15 +10,15 @@ use tracing::{Instrument, Span};
 
 use super::cache::Cache;
 use super::call::{Call, at};
-use super::fill::{Began, fill};
+use super::fill::{Absences, Began, fill};
 use super::flight::{Role, Stage};
 use super::inputs::{Basis, Inputs, Quality, Used};
 use super::lookup::{Lookup, Next};
 use super::nesting::{Enclosing, Interest, WaitNode};
-use super::outcome::{Cause, Failure, Loader, Outcome, OwnError};
+use super::outcome::{Cause, Failure, Loader, Outcome, OwnError, Unasked, Values};
 use super::scope::{self, Nested};
 use crate::error::Error;
-use crate::function::{Strategy, Value};
+use crate::function::Strategy;
 use crate::guard::{Rejected, Verdict};
 use crate::store::Effect;
 
@@ -78,6 +78,7 @@ fn poll_timeout(
 
 impl Load {
     pub(super) fn begin(mut call: Call) -> Box<Self> {
+        call.hold_back_waiting();
         let Call { cache, enclosing, lookups, permit } = &mut call;
         let local = &cache.engine.local;
         let watch = cache.hooks().tags_from.as_ref().map(|_| local.floors.watch(&local.ticker));
@@ -102,11 +103,10 @@ impl Load {
 
     /// Counts the run of the body that begins now.
     pub(super) fn start_body(&self) -> Surroundings {
-        let Call { cache, lookups, .. } = &self.call;
+        let cache = &self.call.cache;
         cache.counters().loads.add(1);
         self.running_since.get_or_init(Instant::now);
-        let mut loading = lookups.iter().filter(|lookup| lookup.next == Next::Load);
-        let can_time_out = cache.hooks().refusable || loading.all(Lookup::is_unawaited);
+        let can_time_out = cache.hooks().refusable || self.call.loading().all(Lookup::is_unawaited);
         let timeout = cache.policy().timeout.filter(|_| can_time_out && !scope::in_transaction());
         Surroundings {
             enclosing: self.inner.clone(),
@@ -117,27 +117,43 @@ impl Load {
 
     /// Runs `loader`'s body, and ends the load with its result. An error that nothing stands in for
     /// comes back.
-    pub(super) async fn run_to_end(&mut self, loader: &dyn Loader) -> Result<(), OwnError> {
-        match self.start_body().around(loader.load()).await {
-            Ok(Ok(value)) => _ = self.fill(value).await,
-            Ok(Err((error, failure))) => return self.fail(&failure).map(drop).ok_or(error),
+    pub(super) async fn run_to_end(
+        &mut self,
+        loader: &dyn Loader,
+    ) -> Result<Option<Unasked>, OwnError> {
+        let ids: Vec<_> = self.call.loading().filter_map(|it| it.target.id.clone()).collect();
+        match self.start_body().around(loader.load(&ids)).await {
+            Ok(Ok(made)) => {
+                let unasked = made.unasked;
+                _ = self.fill(made.values, Absences::beside(unasked.as_ref())).await;
+                return Ok(unasked);
+            }
+            Ok(Err((error, failure))) => return self.fail(&failure).then_some(None).ok_or(error),
             Err(why) => self.time_out(&why),
         }
-        Ok(())
+        Ok(None)
     }
 
-    pub(super) async fn fill(&mut self, value: Value) -> Result<(), Error> {
+    /// Stores a value for each key that it loads.
+    pub(super) async fn fill(&mut self, values: Values, absences: Absences) -> Result<(), Error> {
         self.end_body(Verdict::Success);
         let used = self.used();
-        fill(&mut self.call, (&self.began, used), [value]).await
+        fill(&mut self.call, (&self.began, used), values, absences).await
+    }
+
+    /// The call, for the keys that it has left. It may wait for those, and so must hold no lease.
+    pub(super) fn into_call(mut self) -> Call {
+        let Call { cache, lookups, .. } = &mut self.call;
+        at(lookups, Next::Done).for_each(|lookup| lookup.release_claim(cache));
+        self.call.split_off(|_| true)
     }
 
     fn used(&self) -> Used {
         self.inner.inputs().map(|inputs| Inputs::take(inputs)).unwrap_or_default()
     }
 
-    /// Ends a load that gave an error. Returns a stale value if one stands in for it.
-    pub(super) fn fail(&mut self, failure: &Failure) -> Option<Value> {
+    /// Ends a load that gave an error. True if a stale value stands in for each of the call's own keys.
+    pub(super) fn fail(&mut self, failure: &Failure) -> bool {
         self.end_body(if failure.cause == Cause::Outage {
             Verdict::Failure
         } else {
@@ -146,6 +162,7 @@ impl Load {
         let used = self.used();
         let Call { cache, lookups, .. } = &mut self.call;
         cache.counters().load_failures.add(1);
+        let mut is_covered = true;
         for lookup in at(lookups, Next::Load) {
             let basis = used.clone().into_basis(&lookup.target);
             lookup.basis = Basis { quality: Quality::Makeshift, ..basis };
@@ -158,11 +175,10 @@ impl Load {
             let shared = failure.shared.as_ref().filter(|_| !is_pinned);
             lookup.set_back(cache, self.began.tick, shared);
             lookup.fail(cache, shared.cloned().map(Outcome::Error));
+            is_covered &=
+                lookup.place.is_none() || matches!(lookup.outcome, Some(Outcome::Loaded(_)));
         }
-        match &lookups[0].outcome {
-            Some(Outcome::Loaded(stand_in)) => Some(stand_in.clone()),
-            _ => None,
-        }
+        is_covered
     }
 
     pub(super) fn time_out(&mut self, why: &Rejected) {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cache::{Cache, Target};
-use super::flight::{Ending, Member, Role, Seat};
+use super::flight::{Ending, Member, Role, Seat, Stage};
 use super::inputs::{Basis, Inputs, Quality};
 use super::nesting::{Cycle, Enclosing, WaitEdge};
 use super::outcome::{Hit, Outcome, SharedError};
 use super::renewal::SentClaim;
+use super::scope;
 use super::setback::{KeptError, Setback};
 use crate::clock::Moment;
 use crate::function::Tier;
@@ -32,9 +33,18 @@ pub(crate) enum Next {
     Claim,
     Load,
     Wait(Awaited),
+    /// It stands aside, and holds nobody back, until its call has room and time for it.
+    Later,
     /// It has its answer, and goes on to [`Next::Read`] in a background task.
     Refresh,
     Done,
+}
+
+impl Next {
+    /// Where a key begins that is not to be cached. A transaction waits at no guard.
+    pub(super) fn uncached() -> Self {
+        if scope::in_transaction() { Self::Load } else { Self::Guard }
+    }
 }
 
 /// What a key waits for, at most until its [`Lookup::wait_until`].
@@ -50,6 +60,8 @@ pub(crate) enum Awaited {
 
 pub(super) struct Lookup {
     pub(super) target: Target,
+    /// Among its call's keys. One that another call has handed over has none.
+    pub(super) place: Option<usize>,
     pub(super) seat: Seat<(Outcome, Basis)>,
     pub(super) next: Next,
     /// A caller that reloads a due value has this already, and keeps it if the reload is put off.
@@ -89,7 +101,7 @@ pub(super) struct LastRead {
 impl Lookup {
     pub(super) fn new(
         cache: &Cache,
-        target: Target,
+        (place, target): (usize, Target),
         (role, next): (Role, Next),
         within: &Enclosing,
     ) -> Self {
@@ -105,6 +117,7 @@ impl Lookup {
         Self {
             seat,
             target,
+            place: Some(place),
             next,
             outcome: None,
             basis: Basis::bare(Quality::Makeshift),
@@ -124,6 +137,39 @@ impl Lookup {
     /// Whether it is a refresh that no call is waiting for.
     pub(super) fn is_unawaited(&self) -> bool {
         self.role() == Role::Refresh && self.outcome.is_none()
+    }
+
+    pub(super) fn has_answer(&self) -> bool {
+        matches!(self.next, Next::Done | Next::Refresh)
+    }
+
+    /// Lets other members of its flight go first.
+    pub(super) fn stand_aside(&mut self) {
+        match self.role() {
+            Role::Caller => self.seat.end(Ending::Abandoned),
+            _ => self.seat.set_stage(Stage::Reading),
+        }
+        (self.next, self.lease_wait) = (Next::Later, None);
+    }
+
+    pub(super) fn come_back(&mut self) {
+        self.next = match self.role() {
+            Role::Caller => Next::Join,
+            Role::Refresh | Role::Reload => Next::Read,
+            Role::Bystander | Role::Replacement => Next::uncached(),
+        };
+    }
+
+    /// Gives its run to another call, and stays behind as one that waits for that.
+    pub(super) fn hand_over(&mut self, cache: &Cache) -> Self {
+        // A refresh has its answer, if it needs one.
+        let next =
+            if self.role() == Role::Caller { Next::Wait(Awaited::Leader) } else { Next::Done };
+        let key = (0, self.target.clone());
+        let mut rest = Self::new(cache, key, (Role::Caller, next), &Enclosing::default());
+        (rest.place, rest.outcome) = (self.place.take(), self.outcome.clone());
+        rest.seat.member.since = self.seat.member.since;
+        std::mem::replace(self, rest)
     }
 
     /// Notes that the enclosing load waits for this key, unless that would be waiting for itself.
@@ -221,6 +267,7 @@ impl Lookup {
 
     /// Ends because a guard has refused its load.
     pub(super) fn refuse(&mut self, cache: &Cache, why: Rejected) {
+        self.release_claim(cache);
         if self.role() == Role::Caller {
             return self.fail(cache, Some(Outcome::Refused(why)));
         }

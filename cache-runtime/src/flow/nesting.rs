@@ -57,6 +57,10 @@ impl Enclosing {
         function.propagates && ENCLOSING.try_with(is_interested).unwrap_or(false)
     }
 
+    pub(super) fn is_load(&self) -> bool {
+        self.node.is_some() || !self.held.is_empty()
+    }
+
     pub(super) fn inputs(&self) -> Option<&Arc<Inputs>> {
         if let Interest::Inputs(inputs) = &self.interest { Some(inputs) } else { None }
     }

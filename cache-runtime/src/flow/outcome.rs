@@ -4,10 +4,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
 
-use crate::function::Value;
+use crate::function::{AnyValue, Value};
 use crate::guard::Rejected;
-use crate::key::{Identity, KeyError};
+use crate::key::{Identity, Key, KeyError};
 
 /// The answer for one key. Every member of its flight can have it.
 #[derive(Clone)]
@@ -53,14 +54,39 @@ pub enum Cause {
     Other,
 }
 
+/// What one run of a body has made.
+pub struct Made {
+    pub values: Values,
+    /// A batch function's rows for ids that it was not asked for.
+    pub unasked: Option<Unasked>,
+}
+
+/// One for each key that a run loads, in their order.
+pub type Values = SmallVec<[Value; 1]>;
+
+pub type Unasked = Box<dyn Any + Send>;
+
+impl From<Value> for Made {
+    fn from(value: Value) -> Self {
+        Self { values: [value].into(), unasked: None }
+    }
+}
+
 /// The result of a body that ran in a task of its own.
-pub type Loaded = Result<Value, (OwnError, Failure)>;
+pub type Loaded = Result<Made, (OwnError, Failure)>;
+
+/// One id of a batch function, where a run in another task may load it.
+pub struct OwnedId {
+    pub id: Box<AnyValue>,
+    /// The rest of its key, if its call may share a run with others that have the same.
+    pub group: Option<Key>,
+}
 
 /// A body with its owned arguments, under a background strategy.
 pub trait Loader: Send + Sync + 'static {
     /// Evaluates the `key(...)` option again, where there is one.
-    fn key(&self) -> Option<Result<Identity, KeyError>>;
+    fn key(&self, id: Option<&OwnedId>) -> Option<Result<Identity, KeyError>>;
 
-    /// Runs the body once more.
-    fn load(&self) -> BoxFuture<'static, Loaded>;
+    /// Runs the body once more. Only a batch function has `ids`.
+    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded>;
 }

@@ -1,5 +1,7 @@
 //! The steps that find an answer without a load: look, join, read and filter.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
@@ -13,12 +15,12 @@ use super::nesting::Enclosing;
 use super::outcome::{Hit, Outcome};
 use super::tokens;
 use crate::clock::Moment;
-use crate::envelope::{Envelope, Revision};
+use crate::envelope::{Envelope, Listed, Revision};
 use crate::error::RedisFault;
 use crate::function::policy::Class;
 use crate::invalidation::Dependencies;
 use crate::local::{Home, LocalCopy, Record};
-use crate::store::{Field, Read, Store};
+use crate::store::{Field, Read, Server, Store};
 
 /// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
 pub(super) fn look(call: &mut Call) {
@@ -131,8 +133,7 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
         let envelopes = || reads.iter().flatten().filter_map(|read| read.envelope.as_ref());
         if envelopes().any(|envelope| envelope.dependencies.is_some()) {
             let asking = reading.iter_mut().filter(|it| it.field.is_some()).zip(&mut reads);
-            let checks: Vec<_> = asking.map(|(it, read)| it.check((cache, store), read)).collect();
-            Box::pin(join_all(checks)).await;
+            Box::pin(check_dependencies(asking.collect(), (cache, store))).await;
         }
         for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(&reads) {
             reading.field = None;
@@ -142,6 +143,32 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
             }
         }
     }
+}
+
+/// Takes each envelope out of its read if something that it depends on has been invalidated.
+async fn check_dependencies(
+    mut reads: Vec<(&mut Reading<'_>, &mut Result<Read, RedisFault>)>,
+    on: (&Cache, &dyn Store),
+) {
+    fn listed(read: &Result<Read, RedisFault>) -> Option<(Arc<Listed>, Server)> {
+        let Read { envelope, view } = read.as_ref().ok()?;
+        Some((envelope.as_ref()?.dependencies.clone()?, view.server))
+    }
+    // The values of one run have the same list, which is checked once.
+    reads.sort_by_key(|(_, read)| listed(read).map(|(listed, _)| listed.stamp.0));
+    let checks = reads.chunk_by_mut(|a, b| listed(a.1) == listed(b.1)).map(|alike| async move {
+        let Some((listed, server)) = listed(alike[0].1) else { return };
+        let checked = tokens::check(on, &listed, server).await;
+        for (reading, read) in alike {
+            match (&checked, &mut **read) {
+                (Ok(Some(dependencies)), _) => reading.dependencies = dependencies.clone(),
+                (Ok(None), Ok(read)) => read.envelope = None,
+                (Ok(None), Err(_)) => {}
+                (Err(fault), read) => *read = Err(*fault),
+            }
+        }
+    });
+    join_all(checks.collect::<Vec<_>>()).await;
 }
 
 /// The store cannot vouch for a copy that it does not hold. If only the subscription is behind, as
@@ -158,19 +185,6 @@ async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
 }
 
 impl Reading<'_> {
-    /// Takes the envelope out of `read` if something that it depends on has been invalidated.
-    async fn check(&mut self, on: (&Cache, &dyn Store), read: &mut Result<Read, RedisFault>) {
-        let Ok(Read { envelope, view }) = read else { return };
-        let Some(listed) = envelope.as_ref().and_then(|it| it.dependencies.as_ref()) else {
-            return;
-        };
-        match tokens::check(on, listed, view.server).await {
-            Ok(Some(dependencies)) => self.dependencies = dependencies,
-            Ok(None) => *envelope = None,
-            Err(fault) => *read = Err(fault),
-        }
-    }
-
     fn take_in(&mut self, cache: &Cache, Read { envelope, view }: &Read, asked: Moment) {
         self.lookup.last_read.view = Some(*view);
         let dependencies = std::mem::take(&mut self.dependencies);

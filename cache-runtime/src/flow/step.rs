@@ -3,8 +3,7 @@
 use super::background::Refresh;
 use super::call::Call;
 use super::lease::Lease;
-use super::lookup::Next;
-use super::outcome::{Hit, Outcome};
+use super::outcome::Outcome;
 
 /// What generated code must do next.
 pub enum Step {
@@ -27,20 +26,5 @@ impl Step {
             Some(refresh) => Self::Stale(outcome, refresh),
             None => Self::Fresh(outcome),
         }
-    }
-
-    /// As [`Self::of`], after counting each key as a hit or a miss.
-    pub(super) fn counted(call: Call) -> Self {
-        let counters = call.cache.counters();
-        for lookup in &call.lookups {
-            match lookup.outcome.as_ref().filter(|_| lookup.next != Next::Load) {
-                Some(Outcome::Hit(_, Hit::Local)) => &counters.local_hits,
-                Some(Outcome::Hit(_, Hit::Stale)) => &counters.stale_hits,
-                Some(Outcome::Hit(_, Hit::Redis)) => &counters.redis_hits,
-                _ => &counters.misses,
-            }
-            .add(1);
-        }
-        Self::of(call)
     }
 }

@@ -8,32 +8,27 @@ use std::time::Duration;
 
 use super::cache::Cache;
 use super::inputs::Basis;
-use crate::envelope::{Envelope, Listed};
+use crate::envelope::Listed;
 use crate::error::RedisFault;
 use crate::invalidation::Dependencies;
 use crate::store::{Address, Server, Store};
 
-/// Lists the dependencies in the envelope, with their tokens on `server`. False if one has been
-/// invalidated since the load used it, or that cannot be told: the envelope must then not be stored.
+/// The dependencies of the values for `entries`, with their tokens on `server`. `None` if one has been
+/// invalidated since the load used it, or that cannot be told: the values must then not be stored.
 pub(crate) async fn list(
-    (cache, at): (&Cache, &Address),
-    (envelope, keep_for): (&mut Envelope, Duration),
+    (cache, entries): (&Cache, &[&Address]),
+    keep_for: Duration,
     basis: &Basis,
     server: Server,
-) -> bool {
+) -> Option<Arc<Listed>> {
     let local = &cache.engine.local;
     let holds = || basis.as_of >= local.gap.get() && basis.dependencies.are_current();
-    let (Some(store), Some(subjects), true) =
-        (cache.store(), basis.dependencies.subjects(), holds())
-    else {
-        return false;
-    };
-    let Ok(stamp) = store.mint(server, &subjects, keep_for).await else { return false };
+    let (store, subjects) = cache.store().zip(basis.dependencies.subjects()).filter(|_| holds())?;
+    let stamp = store.mint(server, &subjects, keep_for).await.ok()?;
+    let own: Vec<_> = entries.iter().flat_map(|at| at.untagged_subjects()).collect();
     // Before the floors, which a send raises before it ends.
-    let sending = &cache.engine.invalidator.sending;
-    let is_invalidating = sending.names_any(subjects.iter().chain(&at.untagged_subjects()));
-    envelope.dependencies = Some(Arc::new(Listed { subjects, stamp }));
-    !is_invalidating && holds()
+    let is_invalidating = cache.engine.invalidator.sending.names_any(subjects.iter().chain(&own));
+    (!is_invalidating && holds()).then(|| Arc::new(Listed { subjects, stamp }))
 }
 
 /// The dependencies that an envelope on `server` lists, unless one has been invalidated.

@@ -6,7 +6,7 @@ use super::cache::{Cache, Target};
 use super::inputs::{Basis, Quality};
 use crate::clock::Moment;
 use crate::envelope::{Envelope, Makeshift, Provenance, Revision};
-use crate::function::policy::Class;
+use crate::function::policy::{Class, Draw};
 use crate::function::{Value, ValueKind};
 use crate::invalidation::Tick;
 use crate::local::{Home, Record};
@@ -20,6 +20,7 @@ pub(crate) struct Making<'a> {
     pub(crate) replaces: Option<&'a Record>,
     pub(crate) basis: &'a Basis,
     pub(crate) began: Tick,
+    pub(crate) draw: Draw,
 }
 
 pub(crate) fn wrap(
@@ -72,12 +73,14 @@ pub(crate) fn wrap(
 }
 
 fn ttl(cache: &Cache, value: &Value, class: Class, making: &Making<'_>) -> Duration {
-    let policy = cache.policy();
+    let (policy, draw) = (cache.policy(), making.draw);
     let own = cache.hooks().ttl_from.as_ref().map(|ttl_from| ttl_from(&**value));
     match class {
-        Class::Null => policy.jittered(own.map_or(policy.null_ttl, |it| it.min(policy.null_ttl))),
-        Class::Pinned if making.replaces.is_none() => policy.first_period(),
-        Class::Pinned | Class::Ordinary => policy.jittered(own.unwrap_or(policy.ttl)),
+        Class::Null => {
+            policy.jittered(own.map_or(policy.null_ttl, |it| it.min(policy.null_ttl)), draw)
+        }
+        Class::Pinned if making.replaces.is_none() => policy.first_period(draw),
+        Class::Pinned | Class::Ordinary => policy.jittered(own.unwrap_or(policy.ttl), draw),
     }
 }
 

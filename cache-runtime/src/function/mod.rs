@@ -54,6 +54,8 @@ pub struct Timing {
     pub error_ttl: Option<Duration>,
     /// How long a load may run.
     pub timeout: Option<Duration>,
+    /// How long a batch function's call waits for others to share its run.
+    pub gather: Option<Duration>,
     /// The largest share by which a freshness is shortened.
     pub jitter: Option<f64>,
 }
@@ -68,6 +70,7 @@ impl Timing {
         null_ttl: None,
         error_ttl: None,
         timeout: None,
+        gather: None,
         jitter: None,
     };
 }
@@ -108,6 +111,8 @@ pub struct Spec {
     pub origin: &'static str,
     /// The filter of keys that exist.
     pub bloom: Option<Bloom>,
+    /// The most ids for one run of a batch function's body.
+    pub max_ids: usize,
     /// Evaluated once in a process, when the function or its entry is first used.
     pub timing: fn() -> Timing,
 }
@@ -127,6 +132,7 @@ impl Spec {
         exposure: Exposure::Readable,
         origin: "default",
         bloom: None,
+        max_ids: 1000,
         timing: || Timing::DEFAULT,
     };
 }

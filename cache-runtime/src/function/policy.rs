@@ -30,10 +30,22 @@ pub(crate) struct Policy {
     pub(crate) null_ttl: Duration,
     pub(crate) error_ttl: Duration,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) gather: Option<Duration>,
+    pub(crate) max_ids: usize,
     pub(crate) limits: Limits,
     pub(crate) max_age: Duration,
     grace: Grace,
     jitter: f64,
+}
+
+/// A random share of the jitter. The values of one run have the same, so one run reloads them.
+#[derive(Clone, Copy)]
+pub(crate) struct Draw(f64);
+
+impl Draw {
+    pub(crate) fn random() -> Self {
+        Self(fastrand::f64())
+    }
 }
 
 /// How long past its freshness a value is of use.
@@ -89,6 +101,8 @@ impl Policy {
             null_ttl,
             error_ttl: own.error_ttl.or(timing.error_ttl).unwrap_or_default(),
             timeout: own.timeout.or(timing.timeout),
+            gather: timing.gather.filter(|period| !period.is_zero()),
+            max_ids: function.spec.max_ids.max(1),
             limits: limits(hooks, config, own),
             max_age: own.max_age.unwrap_or(config.local.max_age),
             grace: Grace { max_stale, stale_if_error },
@@ -110,14 +124,14 @@ impl Policy {
     }
 
     /// `ttl`, less a random share of up to `jitter`.
-    pub(crate) fn jittered(&self, ttl: Duration) -> Duration {
-        shortened(ttl, self.jitter)
+    pub(crate) fn jittered(&self, ttl: Duration, draw: Draw) -> Duration {
+        shortened(ttl, self.jitter * draw.0)
     }
 
     /// The time until a newly pinned key's first reload.
-    pub(crate) fn first_period(&self) -> Duration {
+    pub(crate) fn first_period(&self, draw: Draw) -> Duration {
         let spread = if self.jitter > 0.0 { FIRST_PERIOD_SPREAD } else { 0.0 };
-        shortened(self.ttl, spread)
+        shortened(self.ttl, spread * draw.0)
     }
 }
 
@@ -137,10 +151,10 @@ pub(crate) fn back_off(failures: u32) -> Duration {
     shortened(doubled.min(LONGEST_BACK_OFF), 0.25)
 }
 
-fn shortened(span: Duration, by_up_to: f64) -> Duration {
+fn shortened(span: Duration, by: f64) -> Duration {
     if span == Duration::MAX {
         return span;
     }
-    let cut = Duration::try_from_secs_f64(span.as_secs_f64() * by_up_to * fastrand::f64());
+    let cut = Duration::try_from_secs_f64(span.as_secs_f64() * by);
     span.saturating_sub(cut.unwrap_or_default())
 }

@@ -177,7 +177,7 @@ pub(crate) struct Permit {
     /// Shared with the loads nested in this one.
     pub(super) slot: Option<Arc<Slot>>,
     pub(super) in_trial: bool,
-    patience: Patience,
+    pub(crate) patience: Patience,
     admission: Option<Admission>,
 }
 

@@ -108,6 +108,10 @@ impl Dependencies {
         self.0.is_none()
     }
 
+    pub(crate) fn is_same_list(&self, other: &Self) -> bool {
+        std::ptr::eq(self.members(), other.members())
+    }
+
     /// About what one value's share of them takes, with a share of their floors.
     pub(crate) fn weight(&self) -> usize {
         // The values of one run hold one list, each several times until it is kept.

@@ -47,7 +47,7 @@ impl<'a, S: Stream<Item: WarmItem<'a>> + Send + 'a> WarmItems<'a, Streamed> for 
     }
 }
 
-/// An [`Entry`], or a pair of one and what its function would return.
+/// An [`Entry`] or a [`BatchEntry`](crate::BatchEntry), alone or in a pair with what its `set` takes.
 pub trait WarmItem<'a>: Sized + Send + 'a {
     #[doc(hidden)]
     const CONCURRENCY: usize;
@@ -82,7 +82,7 @@ impl<'a, S: Source<Flow: Send> + Send + 'a> WarmItem<'a> for Entry<S> {
 }
 
 async fn load<S: Source>(entry: Entry<S>) -> Result<(), Warmed> {
-    let key = bind(&entry)?;
+    let key = to_cache(entry.bind_to_load().ok())?;
     let kind = key.cache.hooks().kind;
     let lease = lease(key).await?;
     let (lease, value) = entry.load(lease).await.ok_or(Warmed::Failed(WarmCause::Load))?;
@@ -91,9 +91,9 @@ async fn load<S: Source>(entry: Entry<S>) -> Result<(), Warmed> {
     if is_error { Err(Warmed::Failed(WarmCause::Load)) } else { Ok(()) }
 }
 
-/// The entry's key, if it is to be cached.
-fn bind<S: Source>(entry: &Entry<S>) -> Result<Binding, Warmed> {
-    let key = entry.bind_to_load().map_err(|_| Warmed::Skipped)?;
+/// An entry's key, if it is to be cached.
+pub(super) fn to_cache(key: Option<Binding>) -> Result<Binding, Warmed> {
+    let key = key.ok_or(Warmed::Skipped)?;
     match (key.is_keyed, key.is_cached()) {
         (false, _) => Err(Warmed::Failed(WarmCause::Key)),
         (true, false) => Err(Warmed::Skipped),
@@ -104,14 +104,18 @@ fn bind<S: Source>(entry: &Entry<S>) -> Result<Binding, Warmed> {
 /// Goes the way of a refresh, which callers never wait for at a guard, up to the load.
 fn lease(Binding { cache, target, .. }: Binding) -> BoxFuture<'static, Result<Lease, Warmed>> {
     Box::pin(async {
-        let mut call = Call::refresh(cache, target).ok_or(Warmed::Skipped)?;
+        let mut call = Call::refresh(cache, [target]).ok_or(Warmed::Skipped)?;
         run(&mut call).await;
-        Lease::of(call).map_err(|mut call| match call.outcome() {
-            Some(Outcome::Error(_)) => Warmed::Failed(WarmCause::Load),
-            Some(Outcome::Refused(why)) => Warmed::Failed(WarmCause::Refused(why)),
-            Some(Outcome::Hit(..) | Outcome::Loaded(_)) | None => Warmed::Skipped,
-        })
+        Lease::of(call).map_err(|mut call| without_load(call.outcome()))
     })
+}
+
+pub(super) fn without_load(outcome: Option<Outcome>) -> Warmed {
+    match outcome {
+        Some(Outcome::Error(_)) => Warmed::Failed(WarmCause::Load),
+        Some(Outcome::Refused(why)) => Warmed::Failed(WarmCause::Refused(why)),
+        Some(Outcome::Hit(..) | Outcome::Loaded(_)) | None => Warmed::Skipped,
+    }
 }
 
 impl<'a, S, Output> WarmItem<'a> for (Entry<S>, Output)
@@ -124,7 +128,10 @@ where
 
     fn warm(batch: Vec<Self>, context: &Context) -> BoxFuture<'a, Outcomes> {
         let bound = batch.into_iter().map(|(entry, output)| {
-            Ok((bind(&entry)?, entry.value_of(output).ok_or(Warmed::Failed(WarmCause::Load))?))
+            Ok((
+                to_cache(entry.bind_to_load().ok())?,
+                entry.value_of(output).ok_or(Warmed::Failed(WarmCause::Load))?,
+            ))
         });
         context.0.clone().store(bound.collect()).map(Outcomes).boxed()
     }

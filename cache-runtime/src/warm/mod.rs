@@ -1,5 +1,6 @@
 //! Filling the cache before callers come.
 
+mod batches;
 mod items;
 mod job;
 #[cfg(feature = "test-util")]
@@ -69,7 +70,7 @@ struct Options<'a> {
 }
 
 impl<'a> Warm<'a> {
-    /// How many items are in hand at once: by default 16 entries or 1,024 pairs. Zero counts as 1.
+    /// How many items are in hand at once: by default 16 entries, or 1,024 pairs or entries of a batch function. Zero counts as 1.
     pub fn concurrency(mut self, items: usize) -> Self {
         if let Some((_, options)) = &mut self.planned {
             options.concurrency = Some(items.max(1));

@@ -13,6 +13,7 @@ use crate::error::RedisFault;
 use crate::flow::inputs::{Basis, Used};
 use crate::flow::wrap::{Making, wrap};
 use crate::flow::{Binding, Cache, Call, Engine, scope, tokens};
+use crate::function::policy::Draw;
 use crate::function::{Value, ValueKind};
 use crate::invalidation::Watch;
 use crate::store::{Address, Backend, Effect, Server, Write, pick};
@@ -64,7 +65,7 @@ impl Warming {
             return Err(Warmed::Failed(WarmCause::Load));
         }
         // Joined first: an invalidation is either known to the watch, or voids this call.
-        let join = || Call::refresh(cache.clone(), target.clone()).ok_or(Warmed::Skipped);
+        let join = || Call::refresh(cache.clone(), [target.clone()]).ok_or(Warmed::Skipped);
         let local = cache.store().is_none().then(join).transpose()?;
         let began = cache.tick();
         let basis =
@@ -82,7 +83,7 @@ impl Warming {
             &cache,
             &target,
             value,
-            &Making { shared_as, replaces: None, basis: &basis, began },
+            &Making { shared_as, replaces: None, basis: &basis, began, draw: Draw::random() },
         );
         match (local, write) {
             _ if record.fresh_until == Moment::PAST => Err(Warmed::Skipped),
@@ -148,10 +149,13 @@ impl Warming {
 
 async fn list_tags(prepared: Result<Prepared, Warmed>) -> Result<Offer, Warmed> {
     let (mut offer, cache, basis) = prepared?;
-    let envelope = (&mut offer.envelope, offer.keep_for);
-    let is_listed = basis.dependencies.is_empty()
-        || Box::pin(tokens::list((&cache, &offer.at), envelope, &basis, Server::Primary)).await;
-    is_listed.then_some(offer).ok_or(Warmed::Outdated)
+    if !basis.dependencies.is_empty() {
+        let entries = [&offer.at];
+        let listed =
+            Box::pin(tokens::list((&cache, &entries), offer.keep_for, &basis, Server::Primary));
+        offer.envelope.dependencies = Some(listed.await.ok_or(Warmed::Outdated)?);
+    }
+    Ok(offer)
 }
 
 /// Also where the store's answer was lost.

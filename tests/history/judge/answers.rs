@@ -38,7 +38,10 @@ impl Evidence<'_> {
             let has_copies = call.item.subject().tier != Tier::Redis;
             return self.verdict_on_value(Ingredient { call, input: None, has_copies });
         };
-        match self.loads.get(&id).filter(|load| made(load, call)) {
+        // A batch fails with the run of any of its keys.
+        let is_of_batch =
+            |load: &Load| call.item.subject().is_batch && load.item.function == call.item.function;
+        match self.loads.get(&id).filter(|load| made(load, call) || is_of_batch(load)) {
             Some(load) if load.span.overlaps(call.span) => Verdict::Right,
             load => Verdict::Wrong(Kind::Failed, format!("the error is that of {load:?}")),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::TRUST_FOR;
 use super::evidence::{Dossier, Evidence};
 use crate::record::{Finds, Load, Span, Time};
-use crate::subjects::{SUBJECTS, Subject, Tier};
+use crate::subjects::{Item, SUBJECTS, Subject, Tier};
 
 /// The workers only sample for stalls, and one that they miss can cost a reply or date a value
 /// early. So one load in this many may be needless, and a few more in a short run.
@@ -37,8 +37,10 @@ impl Evidence<'_> {
     pub fn count_loads(&self) -> Count {
         let mut count = Count::default();
         let stalls: Vec<_> = SUBJECTS.iter().map(|it| self.stalls_that_matter(it)).collect();
-        // What is made from another item is also reloaded for that one's failures and stale values.
-        for (item, dossier) in self.items.iter().filter(|(item, _)| item.input().is_none()) {
+        // What is made from another item is also reloaded for that one's failures and stale values,
+        // and a key of a batch for what disturbs the others.
+        let stands_alone = |item: &Item| item.input().is_none() && !item.subject().is_batch;
+        for (item, dossier) in self.items.iter().filter(|(item, _)| stands_alone(item)) {
             let subject = item.subject();
             let stalls = &stalls[usize::from(item.function)];
             let disturbances = self.disturbances(dossier);

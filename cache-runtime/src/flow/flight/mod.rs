@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 use shuttle::sync::{Mutex, MutexGuard};
 
 use self::state::State;
-pub(super) use self::state::{Ending, Member, Now, Role, Stage, Turn};
+pub(super) use self::state::{Ending, Member, Now, Role, Stage, Turn, WAVE_GROWTH};
 use super::nesting::WaitNode;
 use crate::invalidation::{Floor, Tick};
 use crate::key::Key;
@@ -136,6 +136,10 @@ impl<T: Clone> Seat<T> {
         self.state().advance(self.member, now)
     }
 
+    pub(super) fn close_wave(&self) -> usize {
+        self.state().close_wave()
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.state().is_running(self.member)
     }
@@ -155,8 +159,8 @@ impl<T: Clone> Seat<T> {
 
     pub(super) fn set_stage(&self, stage: Stage) {
         self.state().set_stage(self.member, stage);
-        // Only a run that has to queue can cease to be worth waiting for.
-        if stage == Stage::Queued {
+        // Only a run that queues or stands aside can cease to be worth waiting for.
+        if matches!(stage, Stage::Queued | Stage::Reading) {
             self.flight.changes.step();
         }
     }

@@ -6,7 +6,7 @@ use crate::clock::Moment;
 use crate::invalidation::Tick;
 
 /// After an error that cannot be shared, each wave of waiters is this many times the last.
-const WAVE_GROWTH: usize = 4;
+pub(crate) const WAVE_GROWTH: usize = 4;
 
 /// A member's part in its flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,6 +214,12 @@ impl<T: Clone> State<T> {
             Ending::Failed | Ending::Abandoned => {}
         }
         (running, None)
+    }
+
+    /// Leaves no more places in the wave, and gives its size: zero unless the last run has failed.
+    pub(super) fn close_wave(&mut self) -> usize {
+        self.places = 0;
+        self.wave
     }
 
     pub(super) fn is_running(&self, member: Member) -> bool {
