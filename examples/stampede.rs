@@ -1,6 +1,7 @@
 //! Sends 10,000 calls a second at one expiring key, behind five kinds of cache, and compares what
-//! the database and the callers see. The protected caches use Redis when `REDIS_URL` is set.
+//! the database and the callers see. Then it lets 10,000 keys expire at once. The protected caches use Redis when `REDIS_URL` is set.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -16,6 +17,8 @@ const SECONDS: u32 = 3;
 const TTL: Duration = Duration::from_secs(1);
 const CONNECTIONS: u32 = 10;
 const QUERY_TIME: Duration = Duration::from_millis(100);
+const EXPIRING_KEYS: i64 = 10_000;
+const LOOKUP_TIME: Duration = Duration::from_millis(2);
 
 static QUERIES: AtomicU32 = AtomicU32::new(0);
 
@@ -53,6 +56,26 @@ async fn logical_expire(db: &SqlitePool) -> sqlx::Result<i64> {
 #[cached(strategy = "never_expire", refresh_every = TTL, skip(db))]
 async fn never_expire(db: &SqlitePool) -> sqlx::Result<i64> {
     slow_query(db).await
+}
+
+/// A query by primary key, which takes about as long for a thousand ids as for one.
+async fn lookup(db: &SqlitePool, ids: &[i64]) -> sqlx::Result<HashMap<i64, i64>> {
+    let mut connection = db.acquire().await?;
+    QUERIES.fetch_add(1, Relaxed);
+    tokio::time::sleep(LOOKUP_TIME).await;
+    let query =
+        sqlx::query_as("select value, price from json_each($1), products").bind(format!("{ids:?}"));
+    Ok(query.fetch_all(&mut *connection).await?.into_iter().collect())
+}
+
+#[cached(ttl = TTL, skip(db), batch(ids))]
+async fn separate(db: &SqlitePool, ids: &[i64]) -> sqlx::Result<HashMap<i64, i64>> {
+    lookup(db, ids).await
+}
+
+#[cached(ttl = TTL, skip(db), batch(ids, gather = "1ms"))]
+async fn gathered(db: &SqlitePool, ids: &[i64]) -> sqlx::Result<HashMap<i64, i64>> {
+    lookup(db, ids).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,6 +154,44 @@ async fn measure(cache: Cache, runtime: &Runtime, db: &SqlitePool) -> Result<Row
     Ok(Row { cache, queries: QUERIES.load(Relaxed), stale_answers, latencies })
 }
 
+/// Loads every key and lets all expire. Then one task calls for each, all at once.
+async fn mass_expiry<F>(
+    runtime: &Runtime,
+    call: impl Fn(Vec<i64>) -> F,
+) -> Result<(u32, Duration), Failure>
+where
+    F: Future<Output = sqlx::Result<HashMap<i64, i64>>> + Send + 'static,
+{
+    runtime.scope(call((0..EXPIRING_KEYS).collect())).await?;
+    tokio::time::sleep(TTL).await;
+    QUERIES.store(0, Relaxed);
+    let began = Instant::now();
+    let calls: JoinSet<_> = (0..EXPIRING_KEYS).map(|id| runtime.scope(call(vec![id]))).collect();
+    calls.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok((QUERIES.load(Relaxed), began.elapsed()))
+}
+
+async fn compare_gathering(runtime: &Runtime, db: &SqlitePool) -> Result<(), Failure> {
+    println!(
+        "\n{EXPIRING_KEYS} keys expire at once, and each has one caller. A query takes {LOOKUP_TIME:?}.\n"
+    );
+    let without = mass_expiry(runtime, |ids| {
+        let db = db.clone();
+        async move { separate(&db, &ids).await }
+    });
+    let with = mass_expiry(runtime, |ids| {
+        let db = db.clone();
+        async move { gathered(&db, &ids).await }
+    });
+    let without = with_progress("separate calls", without).await?;
+    let with = with_progress("gathered calls", with).await?;
+    println!("\nbatch function     queries    worst ms");
+    for (label, (queries, took)) in [("without gather", without), ("with gather", with)] {
+        println!("{label:<18}{queries:>8}{:>12}", took.as_millis());
+    }
+    Ok(())
+}
+
 async fn with_progress<T>(label: &str, work: impl Future<Output = T>) -> T {
     print!("{label:<18}");
     let mut work = std::pin::pin!(work);
@@ -177,6 +238,10 @@ async fn run() -> Result<(), Failure> {
         runtime.shutdown().await;
     }
     print_table(&rows);
+
+    let runtime = Cache::Mutex.runtime(config).await?;
+    compare_gathering(&runtime, &db).await?;
+    runtime.shutdown().await;
     Ok(())
 }
 

@@ -60,6 +60,8 @@ fn stampede_reaches_the_database_only_without_protection() {
     assert!(!protected.contains(&0), "{output}");
     assert!(protected.iter().sum::<u64>() <= seconds, "{output}");
     assert!(queries("unprotected") > seconds, "{output}");
+    assert_eq!(queries("without gather"), 10_000, "{output}");
+    assert!(queries("with gather") < 1_000, "{output}");
     assert!(redis.keys().iter().any(|key| key.starts_with("stampede-demo:")));
 }
 

@@ -1,11 +1,11 @@
 //! Every query of the shop, and how each is cached or invalidated.
 
 use cache_runtime::{cached, runtime, transaction, warm};
-use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, Row, SqlSafeStr};
+use sqlx::query::Query;
+use sqlx::{AnyPool, AssertSqlSafe, Row, SqlSafeStr};
 
 use crate::failure::{Failure, Result};
 
@@ -36,14 +36,19 @@ fn product_of(row: AnyRow) -> sqlx::Result<Product> {
     })
 }
 
-/// Nobody waits for a reload, and the filter keeps made-up ids from the database.
+/// Each product is an entry, and one query loads all that are missing, for all who ask at once. Nobody
+/// waits for a reload, and the filter keeps made-up ids from the database.
 #[cached(
     name = "product", strategy = "logical_expire", ttl = 30, skip(db),
+    batch(ids, by = |product| product.id, gather = "1ms"),
     bloom(items = 100_000), origin = "db", timeout = 2, entry = product_entry,
 )]
-pub async fn product(db: &AnyPool, id: i64) -> Result<Option<Product>> {
-    let query = sqlx::query("select * from products where id = $1").bind(id);
-    Ok(query.try_map(product_of).fetch_optional(db).await?)
+pub async fn products(db: &AnyPool, ids: &[i64]) -> Result<Vec<Product>> {
+    // SQLite has no `= any($1)`.
+    let slots: Vec<_> = (1..=ids.len()).map(|slot| format!("${slot}")).collect();
+    let sql = format!("select * from products where id in ({})", slots.join(", "));
+    let query = ids.iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind);
+    Ok(query.try_map(product_of).fetch_all(db).await?)
 }
 
 /// With no copy in the process, every instance sees an order as soon as it is confirmed.
@@ -64,18 +69,21 @@ pub async fn stock(db: &AnyPool, id: i64) -> Result<Option<i64>> {
 )]
 pub async fn front_page(db: &AnyPool) -> Result<Vec<Product>> {
     let best = sqlx::query_scalar("select id from products order by sold desc, id limit 10");
-    let products = best.fetch_all(db).await?.into_iter().map(|id| product(db, id));
-    Ok(try_join_all(products).await?.into_iter().flatten().collect())
+    products(db, &best.fetch_all(db).await?).await
 }
 
-/// The ten newest products of a category. Only the result tells which they are.
+/// The ids of a category's ten newest products. Only the result tells which tags it needs.
 #[cached(
     name = "category", strategy = "logical_expire", ttl = 30, skip(db), tags(("category", name)),
-    tags_from = |products| products.iter().map(|it| ("product", it.id)), origin = "db", timeout = 2,
+    tags_from = |ids| ids.iter().map(|id| ("product", id)), origin = "db", timeout = 2,
 )]
+async fn newest(db: &AnyPool, name: &str) -> Result<Vec<i64>> {
+    let sql = "select id from products where category = $1 order by id desc limit 10";
+    Ok(sqlx::query_scalar(sql).bind(name).fetch_all(db).await?)
+}
+
 pub async fn category(db: &AnyPool, name: &str) -> Result<Vec<Product>> {
-    let query = sqlx::query("select * from products where category = $1 order by id desc limit 10");
-    Ok(query.bind(name).try_map(product_of).fetch_all(db).await?)
+    products(db, &newest(db, name).await?).await
 }
 
 /// Sells one. `transaction` holds the invalidation back until after the commit.
@@ -119,7 +127,6 @@ pub async fn discount(db: &AnyPool, percent: u8) -> Result<()> {
     let query = sqlx::query("update products set cents = cents - cents * $1 / 100");
     transaction(async {
         runtime().clear("product").await?;
-        runtime().clear("category").await?;
         query.bind(i64::from(percent)).execute(db).await?;
         Ok(())
     })

@@ -83,7 +83,7 @@ async fn discount(State(db): Db, Path(percent): Path<u8>) -> Result<StatusCode> 
 
 async fn find(db: &AnyPool, id: i64) -> Result<Product> {
     check_id(id)?;
-    catalogue::product(db, id).await?.ok_or(Failure::NotFound)
+    catalogue::products(db, &[id]).await?.pop().ok_or(Failure::NotFound)
 }
 
 fn check_id(id: i64) -> Result<()> {

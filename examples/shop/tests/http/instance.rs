@@ -44,7 +44,7 @@ impl Servers {
     }
 
     pub fn product_queries(&self) -> u64 {
-        self.postgres.calls("select * from products where id =%")
+        self.postgres.calls("select * from products where id in%")
     }
 }
 
