@@ -19,7 +19,7 @@ use crate::origin::{self, Page};
 /// Longer than any section.
 pub const LONG_TTL: Duration = Duration::from_mins(10);
 /// As many as the cache keeps by default, and as `redis` keeps for client-side caching.
-pub const LOCAL_ENTRIES: u64 = 10_000;
+pub const LOCAL_ENTRIES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -83,7 +83,7 @@ impl Setup {
     pub fn config(&self) -> Config {
         let target =
             if self.is_cluster() { RedisTarget::cluster(&self.urls) } else { self.url().into() };
-        let as_the_peers = LocalConfig::default().max_entries(LOCAL_ENTRIES as usize);
+        let as_the_peers = LocalConfig::default().max_entries(LOCAL_ENTRIES);
         Config::redis(target).ttl(self.ttl).local(as_the_peers)
     }
 }
@@ -118,7 +118,7 @@ impl Contender {
             Kind::MultiTier => {
                 Self::MultiTier(multi_tier(setup).await, CacheStrategy::Custom(setup.ttl))
             }
-            Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES, setup.ttl)),
+            Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES as u64, setup.ttl)),
             Kind::Bare => Self::Bare(Bare::connect(setup).await),
             Kind::BareScripts => Self::BareScripts(Bare::connect(setup).await),
             Kind::SetNx => Self::SetNx(Bare::connect(setup).await),
@@ -236,7 +236,7 @@ const SERIALIZER: CacheSerializer = CacheSerializer::Bincode(BincodeSerializer);
 pub async fn multi_tier(setup: &Setup) -> CacheManager {
     // Without these limits it keeps a local copy for minutes, whatever the ttl.
     let limits = MokaCacheConfig {
-        max_capacity: LOCAL_ENTRIES,
+        max_capacity: LOCAL_ENTRIES as u64,
         time_to_live: setup.ttl,
         time_to_idle: setup.ttl,
     };

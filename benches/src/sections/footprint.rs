@@ -83,11 +83,12 @@ pub fn hit_ratios() {
          The target is at most 2 below `moka`.",
         &["", "ours", "`moka`", "`cached`"],
     );
-    let as_moka = LocalConfig::default().total_bytes(LOCAL_ENTRIES as usize * MOKA_ENTRY_BYTES);
+    let as_moka = LocalConfig::default().total_bytes(LOCAL_ENTRIES * MOKA_ENTRY_BYTES);
     let trial = |keeper, ids: &[u64]| {
-        let cache = stage.tokio.block_on(stage::join(stage.setup().config().local(as_moka.clone())));
+        let cache =
+            stage.tokio.block_on(stage::join(stage.setup().config().local(as_moka.clone())));
         let _entered = cache.enter();
-        let moka = contender::moka(LOCAL_ENTRIES, LONG_TTL);
+        let moka = contender::moka(LOCAL_ENTRIES as u64, LONG_TTL);
         let in_moka = async |id| moka.get_with(id, async { counted(id) }).await;
         match keeper {
             Keeper::Ours => stage.tokio.block_on(replay(ids, ours)),

@@ -1,5 +1,6 @@
 //! The sections, in the order of `docs/performance.md`.
 
+mod batches;
 mod build;
 mod bulk;
 mod fleet;
@@ -33,6 +34,7 @@ pub const ALL: &[(&str, fn())] = &[
     ("mix", mix::run),
     ("invalidation", spread::run),
     ("nested", nested::run),
+    ("batches", batches::run),
     ("bulk-drop", bulk::dropping),
     ("bulk-warm", bulk::warming),
     ("bulk-filter", bulk::filter),
