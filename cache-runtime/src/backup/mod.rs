@@ -14,7 +14,7 @@ use futures_util::future::select_ok;
 use smallvec::smallvec;
 
 use self::copy::Copier;
-use crate::envelope::{Provenance, Stamp};
+use crate::envelope::{Author, Provenance, Stamp};
 use crate::error::RedisFault;
 use crate::invalidation::{Backlog, Follower, Replaying};
 use crate::store::{
@@ -27,15 +27,22 @@ pub(crate) struct Backed {
     primary: Arc<Replaying>,
     backup: Arc<Replaying>,
     copier: Copier,
+    /// This process.
+    author: Author,
 }
 
 impl Backed {
     /// Starts each server's replays. Each goes on to the other server, since an old value may have
     /// been copied there before it.
-    pub(crate) fn start(primary: Arc<Replaying>, backup: Arc<Replaying>, tasks: &Tasks) -> Self {
+    pub(crate) fn start(
+        primary: Arc<Replaying>,
+        backup: Arc<Replaying>,
+        process: ProcessId,
+        tasks: &Tasks,
+    ) -> Self {
         tasks.keep(primary.clone().replay(Some(Arc::new(Owing(backup.backlog.clone())))));
         tasks.keep(backup.clone().replay(Some(Arc::new(Sending(primary.clone())))));
-        Self { primary, backup, copier: Copier::new(tasks.clone()) }
+        Self { primary, backup, copier: Copier::new(tasks.clone()), author: process.into() }
     }
 
     /// The server, and the other one.
@@ -57,6 +64,12 @@ impl Backed {
             if was_owed || other.backlog.covers(at) {
                 envelope.take_if(|envelope| envelope.provenance == Provenance::Copy);
             }
+            // They also build values from what they read there.
+            envelope.take_if(|envelope| {
+                let inputs =
+                    envelope.dependencies.iter().flat_map(|it| it.subjects.iter().cloned());
+                envelope.author != self.author && other.backlog.covers_any(inputs)
+            });
             view.server = server;
         }
         reads

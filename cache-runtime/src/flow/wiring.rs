@@ -125,7 +125,7 @@ impl Wiring {
 
         let filters = Arc::new(Filters::new(servers.first(), restarts));
         let delivery = tasks.sibling();
-        let store = store_on(&servers, filters.clone(), &delivery);
+        let store = store_on(&servers, filters.clone(), process, &delivery);
         let tier = local.clone();
         let reach = Reach {
             process: Box::new(move |change| tier.apply(change, clock.now())),
@@ -177,6 +177,7 @@ impl Wiring {
 fn store_on(
     servers: &[(Backend, Arc<Backlog>)],
     filters: Arc<dyn Follower>,
+    process: ProcessId,
     tasks: &Tasks,
 ) -> Option<Arc<dyn Store>> {
     let replaying = |(backend, backlog): &(Backend, Arc<Backlog>), first| {
@@ -184,7 +185,7 @@ fn store_on(
     };
     let primary = replaying(servers.first()?, Some(filters));
     if let Some(backup) = servers.get(1) {
-        return Some(Arc::new(Backed::start(primary, replaying(backup, None), tasks)));
+        return Some(Arc::new(Backed::start(primary, replaying(backup, None), process, tasks)));
     }
     tasks.keep(primary.clone().replay(None));
     Some(primary)

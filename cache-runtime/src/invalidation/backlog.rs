@@ -82,7 +82,7 @@ impl Backlog {
     }
 
     /// Whether the server has yet to take this process's invalidation of one of `subjects`.
-    pub(super) fn covers_any(&self, subjects: impl Iterator<Item = Subject>) -> bool {
+    pub(crate) fn covers_any(&self, subjects: impl Iterator<Item = Subject>) -> bool {
         self.len() > 0 && {
             let state = self.state.lock();
             subjects.flat_map(Subject::changes).any(|change| state.owed.contains_key(&change))

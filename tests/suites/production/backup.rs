@@ -1,11 +1,12 @@
 //! A second Redis that stands in for the first.
 
-use cache_runtime::{Config, Error, RedisState, cached};
+use cache_runtime::{Config, Error, RedisState, Runtime, cached};
 use cache_tests::{Proxy, Redis, Traffic, eventually, finishes};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
 use super::{Member, Origin, SHORT_TIMEOUT, write};
+use crate::flow::support::{Db, Row};
 
 struct Servers {
     primary: Redis,
@@ -182,4 +183,28 @@ async fn a_returning_primary_is_not_read_before_the_fleet_could_replay() {
 async fn a_returning_backup_is_not_read_before_the_fleet_could_replay() {
     returns_with_an_old_value(|it| &it.backup, |it, proxy| it.primary.config().backup(proxy.url()))
         .await;
+}
+
+#[tokio::test]
+async fn a_value_built_on_what_the_other_server_is_owed_is_not_served_to_the_invalidator() {
+    #[cached(ttl = "1h", tier = "redis", skip(db), entry = input_entry)]
+    async fn input(db: &Db) -> Row {
+        db.read().await
+    }
+    #[cached(ttl = "1h", tier = "redis", skip(db))]
+    async fn built(db: &Db) -> Row {
+        input(db).await
+    }
+    let (servers, db) = (Servers::start(), Db::new());
+    let proxy = Proxy::start(&servers.backup);
+    let builder = Runtime::new(servers.config()).await.unwrap();
+    let writer = Runtime::new(servers.primary.config().backup(proxy.url())).await.unwrap();
+    builder.scope(input(&db)).await.unwrap();
+    holds(&servers.backup, 1).await;
+
+    proxy.partition(Traffic::All);
+    db.write(2);
+    writer.scope(input_entry(&db).invalidate()).await.unwrap_err();
+    assert_eq!(builder.scope(built(&db)).await, Ok(Some(1)), "the backup has not been told");
+    assert_eq!(writer.scope(built(&db)).await, Ok(Some(2)));
 }
