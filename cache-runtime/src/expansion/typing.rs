@@ -184,8 +184,7 @@ where
 {
     type Output = R;
 
-    #[expect(clippy::inline_always, reason = "a call of its own makes a hit a sixth slower")]
-    #[inline(always)]
+    #[inline]
     fn hit(function: &'static Function, instance: TypeId, key: &impl Parts) -> Option<R> {
         hit(function, instance, key).map(R::from_value)
     }

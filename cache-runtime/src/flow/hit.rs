@@ -11,8 +11,7 @@ use crate::function::{Function, Strategy, Value};
 use crate::key::{KeyBuffer, Parts};
 
 /// The value in process memory, if there is one and nothing else needs doing.
-#[expect(clippy::inline_always, reason = "the encoding of a key folds to a few instructions")]
-#[inline(always)]
+#[inline]
 pub(crate) fn hit<V: Clone + 'static>(
     function: &'static Function,
     instance: TypeId,
