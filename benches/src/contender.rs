@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cache_runtime::{Config, LocalConfig, RedisTarget, cached};
+use cache_runtime::{Config, RedisTarget, cached};
 use cached::macros::concurrent_cached;
 use cached::{AsyncRedisCache, ConcurrentCachedAsyncExt, RedisCacheError};
 use multi_tier_cache::serialization::BincodeSerializer;
@@ -11,6 +11,7 @@ use multi_tier_cache::{
     CacheManager, CacheSerializer, CacheStrategy, InvalidationConfig, L1Cache, L2Cache,
     MokaCacheConfig,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bare::Bare;
@@ -18,7 +19,7 @@ use crate::origin::{self, Page};
 
 /// Longer than any section.
 pub const LONG_TTL: Duration = Duration::from_mins(10);
-/// As many as the cache keeps by default, and as `redis` keeps for client-side caching.
+/// As many as `redis` keeps for client-side caching.
 pub const LOCAL_ENTRIES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,11 +65,13 @@ pub struct Setup {
     /// One server, or the nodes of a cluster.
     pub urls: Vec<String>,
     pub ttl: Duration,
+    /// For the peers that can be told how many to keep in the process.
+    pub local_entries: u64,
 }
 
 impl Setup {
     pub fn new(url: String, ttl: Duration) -> Self {
-        Self { urls: vec![url], ttl }
+        Self { urls: vec![url], ttl, local_entries: LOCAL_ENTRIES as u64 }
     }
 
     pub fn url(&self) -> &str {
@@ -83,8 +86,7 @@ impl Setup {
     pub fn config(&self) -> Config {
         let target =
             if self.is_cluster() { RedisTarget::cluster(&self.urls) } else { self.url().into() };
-        let as_the_peers = LocalConfig::default().max_entries(LOCAL_ENTRIES);
-        Config::redis(target).ttl(self.ttl).local(as_the_peers)
+        Config::redis(target).ttl(self.ttl)
     }
 }
 
@@ -118,7 +120,7 @@ impl Contender {
             Kind::MultiTier => {
                 Self::MultiTier(multi_tier(setup).await, CacheStrategy::Custom(setup.ttl))
             }
-            Kind::Moka => Self::Moka(moka(LOCAL_ENTRIES as u64, setup.ttl)),
+            Kind::Moka => Self::Moka(moka(setup.local_entries, setup.ttl)),
             Kind::Bare => Self::Bare(Bare::connect(setup).await),
             Kind::BareScripts => Self::BareScripts(Bare::connect(setup).await),
             Kind::SetNx => Self::SetNx(Bare::connect(setup).await),
@@ -212,7 +214,9 @@ async fn cached_client_side(id: u64) -> Result<Page, RedisCacheError> {
     Ok(origin::load(id).await)
 }
 
-async fn cached_store(client_side: bool) -> AsyncRedisCache<u64, Page> {
+pub async fn cached_store<V: Serialize + DeserializeOwned + Send>(
+    client_side: bool,
+) -> AsyncRedisCache<u64, V> {
     let setup = CACHED_SETUP.get().expect("a contender has connected");
     let builder = AsyncRedisCache::builder("page").ttl(setup.ttl).connection_string(setup.url());
     builder.client_side_caching(client_side).build().await.expect("Redis is up")
@@ -236,7 +240,7 @@ const SERIALIZER: CacheSerializer = CacheSerializer::Bincode(BincodeSerializer);
 pub async fn multi_tier(setup: &Setup) -> CacheManager {
     // Without these limits it keeps a local copy for minutes, whatever the ttl.
     let limits = MokaCacheConfig {
-        max_capacity: LOCAL_ENTRIES as u64,
+        max_capacity: setup.local_entries,
         time_to_live: setup.ttl,
         time_to_idle: setup.ttl,
     };
@@ -249,6 +253,6 @@ pub async fn multi_tier(setup: &Setup) -> CacheManager {
     cache
 }
 
-fn multi_tier_key(id: u64) -> String {
+pub fn multi_tier_key(id: u64) -> String {
     format!("multi-tier:{id}")
 }

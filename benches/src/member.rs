@@ -92,7 +92,7 @@ pub async fn obey(mut parent: Parent) {
                 // A first call opens its connections.
                 contender.insert(Contender::connect(kind, &setup).await).get(u64::MAX).await;
             }
-            origin::serve(Page::of_rows(100), origin_delay);
+            origin::serve(Page::small(), origin_delay);
             parent.send(&());
             loop {
                 let calls = parent.receive().await;

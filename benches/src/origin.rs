@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, RwLock};
 use std::time::Duration;
 
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 /// About 100 bytes of `MessagePack`, and 3 allocations.
@@ -30,27 +33,88 @@ impl Product {
     }
 }
 
+/// About 250 bytes of `MessagePack` without field names, and 8 allocations.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Page {
+pub struct Listing {
     id: u64,
-    rows: Vec<Product>,
-    text: String,
+    name: String,
+    brand: String,
+    sku: String,
+    summary: String,
+    cents: u32,
+    stock: u32,
+    rating: f32,
+    listed: bool,
+    labels: Vec<String>,
+}
+
+const WORDS: &str = "cast iron skillet with pouring spout seasoned oak handle steel copper lid for oven \
+    grill large small enamel glass bowl knife forged sharp linen cotton towel blue red matte classic \
+    heavy light";
+
+impl Listing {
+    /// No two have the same text, and their lengths differ by up to a third.
+    pub fn new(id: u64) -> Self {
+        static VOCABULARY: LazyLock<Vec<&str>> = LazyLock::new(|| WORDS.split(' ').collect());
+        let random = &mut SmallRng::seed_from_u64(id);
+        let length = random.random_range(16..=28);
+        let mut text = |words| {
+            VOCABULARY.choose_multiple(random, words).copied().collect::<Vec<_>>().join(" ")
+        };
+        Self {
+            id,
+            name: text(5),
+            brand: text(2),
+            summary: text(length),
+            labels: (0..3).map(|_| text(2)).collect(),
+            sku: format!("HW-{:08}", random.random_range(0..100_000_000)),
+            cents: random.random_range(0..50_000),
+            stock: random.random_range(0..500),
+            rating: f32::from(random.random_range(10..50_u8)) / 10.0,
+            listed: true,
+        }
+    }
+
+    /// As [`Self::new`], at the cost of a clone.
+    pub fn sample(id: u64) -> Self {
+        static SAMPLES: LazyLock<[Listing; 256]> =
+            LazyLock::new(|| std::array::from_fn(|id| Listing::new(id as u64)));
+        Self { id, ..SAMPLES[usize::from(id.to_le_bytes()[0])].clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Page {
+    Product(Product),
+    /// Each id has its own.
+    Listing(Listing),
+    /// Structs, which cost time to decode.
+    Listings(Vec<Listing>),
+    /// One string, which costs time to move.
+    Text(String),
 }
 
 impl Page {
-    /// Structs, which cost time to decode.
-    pub fn of_rows(bytes: u64) -> Self {
-        Self { id: 0, rows: (0..bytes / 100).map(Product::new).collect(), text: String::new() }
+    pub fn small() -> Self {
+        Self::Product(Product::new(0))
     }
 
-    /// One string, which costs time to move.
+    pub fn listing() -> Self {
+        Self::Listing(Listing::new(0))
+    }
+
+    pub fn of_rows(bytes: u64) -> Self {
+        Self::Listings((0..bytes / 250).map(Listing::new).collect())
+    }
+
     pub fn of_text(bytes: usize) -> Self {
-        Self { id: 0, rows: Vec::new(), text: "<li>a</li>".repeat(bytes / 10) }
+        let items = (0..).map(|id| format!("<li>{}</li>", Listing::new(id).summary));
+        Self::Text(items.flat_map(String::into_bytes).take(bytes).map(char::from).collect())
     }
 }
 
 static PAGE: LazyLock<RwLock<(Page, Duration)>> =
-    LazyLock::new(|| RwLock::new((Page::of_rows(100), Duration::ZERO)));
+    LazyLock::new(|| RwLock::new((Page::small(), Duration::ZERO)));
 static LOADS: AtomicU64 = AtomicU64::new(0);
 
 /// Sets what each load gives from now on, and how long it takes.
@@ -59,8 +123,11 @@ pub fn serve(page: Page, delay: Duration) {
 }
 
 pub async fn load(id: u64) -> Page {
-    let (page, delay) = PAGE.read().expect("no panic under the lock").clone();
-    let page = counted(Page { id, ..page });
+    let (page, delay) = match &*PAGE.read().expect("no panic under the lock") {
+        (Page::Listing(_), delay) => (Page::Listing(Listing::sample(id)), *delay),
+        same => same.clone(),
+    };
+    let page = counted(page);
     if !delay.is_zero() {
         tokio::time::sleep(delay).await;
     }

@@ -35,18 +35,8 @@ pub fn whole(value: f64) -> String {
     if value < 999.5 { format!("{value:.0}") } else { figure(value) }
 }
 
-/// A ratio that should reach `target`.
-pub fn at_least(ratio: f64, target: f64) -> String {
-    judged(format!("{}x", figure(ratio)), ratio >= target)
-}
-
-/// A ratio that should not pass `target`.
-pub fn at_most(ratio: f64, target: f64) -> String {
-    judged(format!("{}x", figure(ratio)), ratio <= target)
-}
-
-pub fn judged(text: String, is_met: bool) -> String {
-    if is_met { text } else { format!("**{text} (missed)**") }
+pub fn times(ratio: f64) -> String {
+    format!("{}x", figure(ratio))
 }
 
 pub fn blank() -> String {

@@ -68,6 +68,15 @@ impl Makeshift {
         Self(last.map_or(NonZero::<u8>::MIN, |last| last.0.saturating_add(1).min(Self::LAST.0)))
     }
 
+    /// Zero for none.
+    pub(crate) fn count(makeshift: Option<Self>) -> u8 {
+        makeshift.map_or(0, |it| it.0.get())
+    }
+
+    pub(crate) fn of_count(count: u8) -> Option<Self> {
+        NonZero::new(count).map(Self)
+    }
+
     /// The longest that the value is fresh.
     pub(crate) fn ttl(self) -> Duration {
         Duration::from_secs(1 << (self.0.get() - 1)).min(Self::LONGEST_TTL)
@@ -143,6 +152,11 @@ impl Envelope {
         (self.fresh_until + grace.max(counting)).since(now)
     }
 
+    /// About how many bytes it takes.
+    pub(crate) fn size(&self) -> usize {
+        self.payload.as_ref().map_or(0, |it| it.bytes.len()) + FIELDS_LEN + 20
+    }
+
     /// Appends its bytes, with the revision and the stamp that the store has given it.
     pub(crate) fn write(
         &self,
@@ -154,7 +168,7 @@ impl Envelope {
             self.payload.as_ref().map_or((&[][..], 0), |it| (&it.bytes, it.shape));
         let (born, fresh_until) = (time.to_server(self.born), time.to_server(self.fresh_until));
         let start = bytes.len();
-        bytes.reserve(payload.len() + FIELDS_LEN + 20);
+        bytes.reserve(self.size());
         bytes.extend_from_slice(payload);
         self.dependencies.as_ref().inspect(|listed| listed.write(bytes));
         bytes.extend(self.author.0.to_be_bytes());
@@ -175,7 +189,7 @@ impl Envelope {
         };
         let copied = if self.provenance == Provenance::Copy { COPIED } else { 0 };
         let depends = if self.dependencies.is_some() { DEPENDS } else { 0 };
-        payload | copied | depends | self.makeshift.map_or(0, |it| it.0.get() << MAKESHIFT_SHIFT)
+        payload | copied | depends | Makeshift::count(self.makeshift) << MAKESHIFT_SHIFT
     }
 
     /// `None` for damage, and for a format that this build does not know.
@@ -204,7 +218,7 @@ impl Envelope {
             _ => Some(Arc::new(Listed::split_off(&mut payload)?)),
         };
         let mut fresh_until = time.to_local(fresh_until);
-        let mut makeshift = NonZero::new(flags >> MAKESHIFT_SHIFT).map(Makeshift);
+        let mut makeshift = Makeshift::of_count(flags >> MAKESHIFT_SHIFT);
         if expired_at != 0 {
             makeshift.get_or_insert(Makeshift::EXPIRED);
             let expired_at = time.to_local(expired_at).min(time.local);

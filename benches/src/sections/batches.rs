@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::hint::black_box;
 
-use cache_runtime::{LocalConfig, cached};
+use cache_runtime::cached;
 use futures_util::future::join_all;
 
 use crate::measure::{medians, timed};
@@ -50,7 +50,7 @@ pub fn run() {
         let micros = |passes_before: usize| {
             medians(3, &[Way::Batch, Way::CallForEach], |&way| {
                 let first = trials.replace(trials.get() + 1) * IDS;
-                let config = stage.setup().config().local(LocalConfig::default());
+                let config = stage.setup().config();
                 let [writer, reader] =
                     [(); 2].map(|()| stage.tokio.block_on(stage::join(config.clone())));
                 let pass = |number: usize| {

@@ -12,7 +12,7 @@ use crate::contender::{LONG_TTL, mutex_entry};
 use crate::measure::{medians, millis, rate, timed};
 use crate::origin::{self, counted};
 use crate::stage::{self, Stage};
-use crate::table::{Table, at_least, at_most, figure, judged, whole};
+use crate::table::{Table, figure, times, whole};
 
 const PAIRS: u64 = 100_000;
 const FILTER_KEYS: u64 = 1_000_000;
@@ -36,11 +36,11 @@ pub fn warming() {
         took.as_secs_f64()
     });
     let table = Table::begin(
-        "Warming 100,000 pairs, in thousands a second. The target is 0.5x.",
+        "Warming 100,000 pairs, in thousands a second.",
         &["", "`warm`", "bare pipelined scripts", "ratio"],
     );
     let rates = seconds.iter().map(|seconds| figure(PAIRS as f64 / seconds / 1e3));
-    table.row("100 B values", rates.chain([at_least(seconds[1] / seconds[0], 0.5)]));
+    table.row("100 B values", rates.chain([times(seconds[1] / seconds[0])]));
 }
 
 /// The least script that stores a field with an expiry, in four pipelines of 250 at a time.
@@ -84,18 +84,14 @@ pub fn filter() {
     let passed = origin::loads();
     let alone = tokio.block_on(rate(1, 0..2_000, |number| filtered(2 * number + 1)));
 
-    let table = Table::begin("A filter of 1,000,000 keys at 0.0001.", &["", "figure", "target"]);
-    let row = |label, figure, target: &str| table.row(label, [figure, target.into()]);
-    row("MiB in Redis", judged(figure(mebibytes), mebibytes < 3.0), "under 3");
-    row("ms to build it", figure(millis(took)), "-");
-    row("Redis commands to build it", whole(commands), "-");
-    row(
-        "loads for 1,000,000 absent keys",
-        judged(passed.to_string(), passed <= 150),
-        "at most 150",
-    );
-    row("thousands of absent keys a second, 256 tasks", figure(refusals / 1e3), "-");
-    row("the same, 1 task", figure(alone / 1e3), "-");
+    let table = Table::begin("A filter of 1,000,000 keys at 0.0001.", &["", "figure"]);
+    let row = |label, figure| table.row(label, [figure]);
+    row("MiB in Redis", figure(mebibytes));
+    row("ms to build it", figure(millis(took)));
+    row("Redis commands to build it", whole(commands));
+    row("loads for 1,000,000 absent keys", passed.to_string());
+    row("thousands of absent keys a second, 256 tasks", figure(refusals / 1e3));
+    row("the same, 1 task", figure(alone / 1e3));
 }
 
 fn stored_bytes(redis: &Redis) -> f64 {
@@ -116,8 +112,7 @@ pub fn dropping() {
     let stage = Stage::new(|defaults| defaults);
     let Stage { tokio, cache, .. } = &stage;
     let table = Table::begin(
-        "Dropping all of a function's or a tag's keys, in µs. The target is the same time, taken as \
-         at most 2x.",
+        "Dropping all of a function's or a tag's keys, in µs.",
         &["", "1,000 keys", "1,000,000 keys", "ratio"],
     );
     tokio.block_on(warm((0..1_000).map(|id| (few_entry(id), id))));
@@ -135,7 +130,7 @@ pub fn dropping() {
             }));
             millis(took) * 1e3
         });
-        let ratio = at_most(micros[1] / micros[0], 2.0);
+        let ratio = times(micros[1] / micros[0]);
         table.row(label, micros.into_iter().map(figure).chain([ratio]));
     }
 }

@@ -17,7 +17,7 @@ const KEYS: u64 = 100;
 
 pub fn run() {
     let (tokio, redis) = (stage::one_thread(), Redis::start());
-    origin::serve(Page::of_rows(100), Duration::from_millis(100));
+    origin::serve(Page::small(), Duration::from_millis(100));
     let [few, many] = [10, 100].map(|size| tokio.block_on(costs(&redis, size)));
     let table = Table::begin(
         "Redis commands, counting those inside scripts.",

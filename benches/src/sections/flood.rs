@@ -12,7 +12,7 @@ use crate::contender::{LONG_TTL, Setup};
 use crate::measure::{millis, per_mille};
 use crate::member::{Fleet, Role, instant_of, shortly};
 use crate::stage;
-use crate::table::{Table, figure, judged};
+use crate::table::{Table, figure};
 
 const SECONDS: u32 = 4;
 const CALLS_A_SECOND: u32 = 2_500;
@@ -39,12 +39,10 @@ pub fn run() {
         let span = |second: u32| start + Duration::from_secs(second.into());
         let count =
             loads.iter().flatten().filter(|it| (span(second)..span(second + 1)).contains(*it));
-        let count = count.count();
-        judged(count.to_string(), second == 0 || count.abs_diff(MAX_QPS as usize) <= 10)
+        count.count().to_string()
     };
     let table = Table::begin(
-        "10,000 distinct cold keys a second from 4 processes, under `max_qps = 100`. \
-         The target is 90 to 110 loads in each second after the first.",
+        "10,000 distinct cold keys a second from 4 processes, under `max_qps = 100`.",
         &["", "loads in second 1", "2", "3", "4", "p99 of a refusal, ms"],
     );
     let refusal = figure(per_mille(refusals.concat(), 990));

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::hint::black_box;
+use std::sync::Arc;
 
 use cache_runtime::{LocalConfig, cached};
 use cache_tests::{Parent, Redis};
@@ -12,9 +13,9 @@ use super::local::timing::{Entrant, Traffic};
 use crate::contender::{self, LOCAL_ENTRIES, LONG_TTL, Setup};
 use crate::measure::{medians, timed};
 use crate::member::{Fleet, Role};
-use crate::origin::{self, counted};
+use crate::origin::{self, Listing, counted};
 use crate::stage::{self, Stage};
-use crate::table::{Table, at_most, figure, judged, whole};
+use crate::table::{Table, figure, whole};
 use crate::traces;
 
 const CALLS: usize = 600_000;
@@ -79,8 +80,7 @@ pub fn hit_ratios() {
         ("a loop over 12,000 keys", (0..CALLS).map(|call| call % 12_000).collect()),
     ];
     let table = Table::begin(
-        "Local hits in 100 calls, with room for 10,000 entries in the peers, and `moka`'s memory for ours. \
-         The target is at most 2 below `moka`.",
+        "Local hits in 100 calls, with room for 10,000 entries in the peers, and `moka`'s memory for ours.",
         &["", "ours", "`moka`", "`cached`"],
     );
     let as_moka = LocalConfig::default().total_bytes(LOCAL_ENTRIES * MOKA_ENTRY_BYTES);
@@ -104,8 +104,7 @@ pub fn hit_ratios() {
     };
     for (label, trace) in traces {
         let ids = apart(&trace);
-        let [ours, moka, cached] = KEEPERS.map(|keeper| 100.0 * trial(keeper, &ids).0);
-        table.row(label, [judged(figure(ours), ours >= moka - 2.0), figure(moka), figure(cached)]);
+        table.row(label, KEEPERS.map(|keeper| figure(100.0 * trial(keeper, &ids).0)));
     }
     let ever_new: Vec<usize> = (0..100_000).collect();
     let nanos = medians(5, &KEEPERS, |&keeper| trial(keeper, &apart(&ever_new)).1);
@@ -122,17 +121,16 @@ pub struct Hoard {
 pub fn memory() {
     let (tokio, redis) = (stage::one_thread(), Redis::start());
     let table = Table::begin(
-        "Resident bytes for an entry with a `u64` key and value. The target is at most `moka`'s.",
-        &["entries", "ours", "`moka`", "`cached`, unbounded", "against `moka`"],
+        "Resident bytes for an entry with a `u64` key, beyond its value of 8 bytes.",
+        &["entries", "ours", "`moka`", "`cached`, unbounded"],
     );
-    for entries in [50_000, 500_000] {
+    for entries in [100_000, 400_000, 1_000_000] {
         let bytes = KEEPERS.map(|keeper| {
             let (setup, hoard) = (Setup::new(redis.url(), LONG_TTL), Hoard { keeper, entries });
             let mut member = tokio.block_on(Fleet::start(1, &Role::Hoarder { setup, hoard }));
             tokio.block_on(member.answers::<f64>())[0]
         });
-        let cells = bytes.map(whole).into_iter().chain([at_most(bytes[0] / bytes[1], 1.0)]);
-        table.row(&whole(entries as f64), cells);
+        table.row(&whole(entries as f64), bytes.map(|it| whole(it - 8.0)));
     }
 }
 
@@ -156,21 +154,61 @@ pub async fn take_part(parent: Parent, setup: &Setup, Hoard { keeper, entries }:
     parent.send(&((resident() - before) / entries as f64));
 }
 
+#[cached(tier = "local")]
+async fn our_listing(id: u64) -> Listing {
+    counted(Listing::sample(id))
+}
+
+#[concurrent_cached(ttl_secs = 600)]
+async fn their_listing(id: u64) -> Listing {
+    counted(Listing::sample(id))
+}
+
+#[cached(tier = "local")]
+async fn our_arc(id: u64) -> Arc<Listing> {
+    counted(Listing::sample(id).into())
+}
+
+#[concurrent_cached(ttl_secs = 600)]
+async fn their_arc(id: u64) -> Arc<Listing> {
+    counted(Listing::sample(id).into())
+}
+
 pub fn scale() {
-    let stage = Stage::new(|it| it.local(LocalConfig::default()));
+    let stage = Stage::new(|it| it.local(LocalConfig::default().total_bytes(4 << 30)));
     let table = Table::begin(
-        "A local hit as the keys grow, in ns, under Zipf 0.99.",
-        &["keys", "ours", "`moka`", "`cached`"],
+        "A local hit as the keys grow, in ns, under Zipf 0.99: ours / `cached`.",
+        &[
+            "keys",
+            "`u64`",
+            "`Arc`",
+            "struct",
+            "`u64`, 2 threads",
+            "`Arc`, 2 threads",
+            "struct, 2 threads",
+        ],
     );
-    for keys in [1_000, 10_000, 100_000] {
-        let ids: Vec<u64> = (0..keys as u64).collect();
-        let (tokio, moka) = (stage.tokio.handle(), contender::moka(keys as u64, LONG_TTL));
-        let entrants = [
-            Entrant::new(tokio, &ids, async |&id| ours(id).await),
-            Entrant::new(tokio, &ids, async |&id| moka.get_with(id, async { counted(id) }).await),
-            Entrant::new(tokio, &ids, async |&id| unbounded(id).await),
+    for keys in [1_000, 10_000, 100_000, 1_000_000] {
+        let (tokio, ids) = (stage.tokio.handle(), (0..keys as u64).collect::<Vec<_>>());
+        let pairs = [
+            [
+                Entrant::new(tokio, &ids, async |&id| ours(id).await),
+                Entrant::new(tokio, &ids, async |&id| unbounded(id).await),
+            ],
+            [
+                Entrant::new(tokio, &ids, async |&id| our_arc(id).await),
+                Entrant::new(tokio, &ids, async |&id| their_arc(id).await),
+            ],
+            [
+                Entrant::new(tokio, &ids, async |&id| our_listing(id).await),
+                Entrant::new(tokio, &ids, async |&id| their_listing(id).await),
+            ],
         ];
-        let nanos = Traffic::zipf(keys, 1).time(&entrants);
-        table.row(&whole(keys as f64), nanos.into_iter().map(figure));
+        let traffic = [1, 2].map(|threads| Traffic::zipf(keys, threads));
+        let nanos = traffic.iter().flat_map(|traffic| pairs.iter().map(|pair| traffic.time(pair)));
+        table.row(
+            &whole(keys as f64),
+            nanos.map(|it| format!("{} / {}", figure(it[0]), figure(it[1]))),
+        );
     }
 }

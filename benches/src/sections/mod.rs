@@ -10,6 +10,7 @@ mod local;
 mod mix;
 mod nested;
 mod outage;
+mod pages;
 mod paths;
 pub mod spread;
 mod stampede;
@@ -29,12 +30,14 @@ pub const ALL: &[(&str, fn())] = &[
     ("redis-hits", paths::hits),
     ("redis-large", paths::large_hits),
     ("redis-writes", paths::writes),
+    ("redis-memory", paths::memory),
     ("redis-distant", paths::distant),
     ("redis-cluster", paths::cluster),
     ("mix", mix::run),
     ("invalidation", spread::run),
     ("nested", nested::run),
     ("batches", batches::run),
+    ("pages", pages::run),
     ("bulk-drop", bulk::dropping),
     ("bulk-warm", bulk::warming),
     ("bulk-filter", bulk::filter),

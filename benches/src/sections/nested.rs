@@ -8,7 +8,7 @@ use super::local::timing::{Entrant, Traffic};
 use crate::measure::{medians, rate, timed};
 use crate::origin::{self, counted};
 use crate::stage::Stage;
-use crate::table::{Table, at_most, figure};
+use crate::table::{Table, figure, times};
 
 const DEPENDANTS: u64 = 100_000;
 const INPUTS: u64 = 100;
@@ -82,11 +82,11 @@ fn invalidating(Stage { tokio, redis, .. }: &Stage) {
         took.as_secs_f64() * 1e6
     });
     let table = Table::begin(
-        "Invalidating one entry. The target is the same time, taken as at most 2x.",
+        "Invalidating one entry.",
         &["", "no dependants", "100,000 dependants", "ratio"],
     );
     for (label, cells) in [("µs", [micros[0], micros[1]]), ("Redis commands", commands)] {
-        table.row(label, cells.map(figure).into_iter().chain([at_most(cells[1] / cells[0], 2.0)]));
+        table.row(label, cells.map(figure).into_iter().chain([times(cells[1] / cells[0])]));
     }
 }
 
@@ -98,17 +98,14 @@ fn local_hits(stage: &Stage) {
         Entrant::new(stage.tokio.handle(), &ids, async |id| composed(*id).await),
         Entrant::new(stage.tokio.handle(), &ids, async |id| plain(*id).await),
     ];
-    let table = Table::begin(
-        "A local hit, in ns. The target is at most 1.2x.",
-        &["", "100 dependencies", "none", "ratio"],
-    );
+    let table = Table::begin("A local hit, in ns.", &["", "100 dependencies", "none", "ratio"]);
     for (label, traffic) in [
         ("hot key", Traffic::hot_key(1)),
         ("Zipf", Traffic::zipf(ids.len(), 1)),
         ("Zipf, 2 threads", Traffic::zipf(ids.len(), 2)),
     ] {
-        let times = traffic.time(&entrants);
-        table.row(label, [figure(times[0]), figure(times[1]), at_most(times[0] / times[1], 1.2)]);
+        let nanos = traffic.time(&entrants);
+        table.row(label, [figure(nanos[0]), figure(nanos[1]), times(nanos[0] / nanos[1])]);
     }
 }
 

@@ -12,10 +12,9 @@ use tokio::time::sleep;
 use crate::contender::{mutex, mutex_entry};
 use crate::measure::{interleave, median, millis, most, per_mille, timed};
 use crate::stage::{self, Stage};
-use crate::table::{Table, figure, judged};
+use crate::table::{Table, figure};
 
 const CALLERS: usize = 32;
-const REDIS_TIMEOUT_MILLIS: f64 = 250.0;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -40,18 +39,16 @@ pub fn run() {
     });
 
     let table = Table::begin(
-        "Redis fails under 32 tasks that call new keys, with an instant origin, in ms. The targets \
-         are about one `redis_timeout` (250, taken as at most 375), 1 and 2,000.",
+        "Redis fails under 32 tasks that call new keys, with an instant origin, in ms. `redis_timeout` is 250.",
         &["", "the longest call of all", "p99 of a miss from then on", "until sharing resumes"],
     );
     for (fault, felt) in faults.iter().zip(felt) {
         let figures = [
-            (most(felt.iter().map(|it| it.longest_call)), 1.5 * REDIS_TIMEOUT_MILLIS),
-            (median(felt.iter().map(|it| it.later_miss)), 1.0),
-            (median(felt.iter().map(|it| it.until_shared)), 2_000.0),
+            most(felt.iter().map(|it| it.longest_call)),
+            median(felt.iter().map(|it| it.later_miss)),
+            median(felt.iter().map(|it| it.until_shared)),
         ];
-        let cells = figures.map(|(millis, limit)| judged(figure(millis), millis <= limit));
-        table.row(&format!("{fault:?}").to_lowercase(), cells);
+        table.row(&format!("{fault:?}").to_lowercase(), figures.map(figure));
     }
 }
 

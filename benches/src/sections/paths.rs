@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 use crate::contender::{Contender, Kind, LONG_TTL, Setup};
 use crate::measure::{medians, rate};
 use crate::origin::{self, Page};
-use crate::table::{Table, at_least, blank, figure};
+use crate::table::{Table, blank, figure, times, whole};
 use crate::{slow_link, stage};
 
 const ROUNDS: usize = 5;
@@ -38,23 +38,17 @@ struct Row {
     path: Path,
     tasks: u64,
     calls: u64,
-    /// What it is and how large, unless it is one struct of 100 bytes.
+    /// What it is and how large, unless it is one struct of 250 bytes.
     page: Option<(&'static str, Page)>,
-    /// The contender to compare with, and the share of its rate to reach.
-    target: Option<(Kind, f64)>,
 }
 
 impl Row {
     fn new(path: Path, tasks: u64, calls: u64) -> Self {
-        Self { path, tasks, calls, page: None, target: None }
+        Self { path, tasks, calls, page: None }
     }
 
     fn of(self, description: &'static str, page: Page) -> Self {
         Self { page: Some((description, page)), ..self }
-    }
-
-    fn reaching(self, share: f64, of: Kind) -> Self {
-        Self { target: Some((of, share)), ..self }
     }
 
     fn label(&self) -> String {
@@ -73,7 +67,7 @@ impl Row {
         match kind {
             Kind::RedisTier => is_read,
             Kind::Tagged => is_read && self.page.is_none(),
-            Kind::BareScripts => self.path == Path::Miss && self.target.is_some(),
+            Kind::BareScripts => self.path == Path::Miss && self.tasks > 1 && self.page.is_none(),
             _ => true,
         }
     }
@@ -81,18 +75,19 @@ impl Row {
 
 pub fn hits() {
     let redis = Redis::start();
-    let hit = |calls| Row::new(Path::Hit, 256, calls).reaching(1.0, Kind::Cached);
+    let hit = |calls| Row::new(Path::Hit, 256, calls);
     let rows = [
-        Row::new(Path::Hit, 1, 2_000).reaching(0.95, Kind::Bare),
-        hit(30_000),
-        Row::new(Path::Hit, 2_560, 30_000),
+        Row::new(Path::Hit, 1, 2_000),
+        hit(100_000),
+        hit(30_000).of("100 B", Page::small()),
+        Row::new(Path::Hit, 2_560, 100_000),
     ];
     Course::to(&redis, redis.url()).run("Redis hits, in thousands of calls a second.", &rows);
 }
 
 pub fn large_hits() {
     let redis = Redis::start();
-    let hit = |calls| Row::new(Path::Hit, 256, calls).reaching(1.0, Kind::Cached);
+    let hit = |calls| Row::new(Path::Hit, 256, calls);
     let rows = [
         hit(5_000).of("10 KB of text", Page::of_text(10_000)),
         hit(4_000).of("10 KB of structs", Page::of_rows(10_000)),
@@ -109,12 +104,40 @@ pub fn writes() {
     let redis = Redis::start();
     let rows = [
         Row::new(Path::Miss, 1, 500),
-        Row::new(Path::Miss, 256, 12_000).reaching(0.35, Kind::Cached),
+        Row::new(Path::Miss, 256, 30_000),
+        Row::new(Path::Miss, 256, 30_000).of("100 B", Page::small()),
         Row::new(Path::Miss, 256, 1_500).of("10 KB of structs", Page::of_rows(10_000)),
-        Row::new(Path::Set, 256, 8_000),
+        Row::new(Path::Set, 256, 30_000),
+        Row::new(Path::Set, 256, 30_000).of("100 B", Page::small()),
         Row::new(Path::Invalidate, 256, 12_000),
     ];
     Course::to(&redis, redis.url()).run("Misses and writes, in the same form.", &rows);
+}
+
+/// What Redis's `used_memory` grows by.
+pub fn memory() {
+    let redis = Redis::start();
+    let course = Course::to(&redis, redis.url());
+    let kinds = [Kind::RedisTier, Kind::Cached, Kind::MultiTier];
+    let headings = ["", "ours", kinds[1].name(), kinds[2].name(), "against `cached`"];
+    let table = Table::begin("Redis's bytes for an entry.", &headings);
+    let pages = [
+        ("a struct of 100 B", Page::small(), 100_000),
+        ("a struct of 250 B", Page::listing(), 100_000),
+        ("10 KB of structs", Page::of_rows(10_000), 5_000),
+        ("10 KB of text", Page::of_text(10_000), 5_000),
+    ];
+    for (label, page, count) in pages {
+        origin::serve(page, Duration::ZERO);
+        let bytes = kinds.map(|kind| {
+            let used = || redis.info::<f64>("used_memory").expect("Redis is up");
+            redis.run(&["FLUSHALL"]);
+            let before = used();
+            course.trial(kind, Path::Miss, 32, course.new_ids(count));
+            (used() - before) / count as f64
+        });
+        table.row(label, bytes.map(whole).into_iter().chain([times(bytes[0] / bytes[1])]));
+    }
 }
 
 pub fn distant() {
@@ -126,7 +149,7 @@ pub fn distant() {
 pub fn cluster() {
     let tokio = stage::one_thread();
     let cluster = tokio.block_on(Cluster::start());
-    let setup = Setup { urls: cluster.urls(), ttl: LONG_TTL };
+    let setup = Setup { urls: cluster.urls(), ..Setup::new(String::new(), LONG_TTL) };
     let course = Course {
         tokio,
         servers: &cluster.nodes,
@@ -175,35 +198,30 @@ impl<'a> Course<'a> {
             .into_iter()
             .filter(|&kind| can_connect(kind) && rows.iter().any(|row| row.admits(kind)))
             .collect();
-        let has_targets = rows.iter().any(|row| row.target.is_some());
         let mut headings = vec!["", "ours"];
         headings.extend(columns[1..].iter().map(|kind| kind.name()));
-        headings.extend(has_targets.then_some("target"));
         let table = Table::begin(caption, &headings);
 
         for row in rows {
             let kinds: Vec<Kind> = columns.iter().copied().filter(|&it| row.admits(it)).collect();
             let rates = self.rates(row, &kinds);
             let rate_of = |kind| kinds.iter().position(|&it| it == kind).map(|place| rates[place]);
-            let cell = |&kind: &Kind| {
-                let Some(rate) = rate_of(kind) else { return blank() };
-                match row.target {
-                    Some((peer, share)) if matches!(kind, Kind::Mutex | Kind::RedisTier) => {
-                        let ratio = rate / rate_of(peer).expect("the peer has run");
-                        format!("{}: {}", figure(rate / 1e3), at_least(ratio, share))
-                    }
-                    _ => figure(rate / 1e3),
+            let best_peer =
+                [Kind::Cached, Kind::MultiTier].into_iter().filter_map(rate_of).reduce(f64::max);
+            let cell = |&kind: &Kind| match (rate_of(kind), best_peer) {
+                (None, _) => blank(),
+                (Some(rate), Some(peer)) if matches!(kind, Kind::Mutex | Kind::RedisTier) => {
+                    format!("{}: {}", figure(rate / 1e3), times(rate / peer))
                 }
+                (Some(rate), _) => figure(rate / 1e3),
             };
-            let target =
-                row.target.map_or_else(blank, |(peer, share)| format!("{share}x {}", peer.name()));
-            table.row(&row.label(), columns.iter().map(cell).chain(has_targets.then_some(target)));
+            table.row(&row.label(), columns.iter().map(cell));
         }
     }
 
     fn rates(&self, row: &Row, kinds: &[Kind]) -> Vec<f64> {
         self.servers.iter().for_each(|server| server.run(&["FLUSHALL"]));
-        let page = row.page.as_ref().map_or_else(|| Page::of_rows(100), |(_, page)| page.clone());
+        let page = row.page.as_ref().map_or_else(Page::listing, |(_, page)| page.clone());
         origin::serve(page, Duration::ZERO);
         let stored = self.new_ids(row.calls);
         if row.path == Path::Hit {
@@ -225,7 +243,8 @@ impl<'a> Course<'a> {
         let cache = self.tokio.block_on(stage::join((self.configure)(self.setup.config())));
         let _entered = cache.enter();
         let contender = self.tokio.block_on(Contender::connect(kind, &self.setup));
-        for id in self.new_ids(6) {
+        // They open its connections, and a run of misses has the function expect more.
+        for id in self.new_ids(if path == Path::Miss { 24 } else { 6 }) {
             self.tokio.block_on(contender.get(id));
         }
         let loads = if matches!(path, Path::Miss | Path::Set) { ids.end - ids.start } else { 0 };

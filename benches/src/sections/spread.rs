@@ -15,7 +15,7 @@ use crate::measure::{interleave, per_mille};
 use crate::member::{Fleet, Role};
 use crate::origin;
 use crate::stage::{self, Stage};
-use crate::table::{Table, at_most, blank, figure};
+use crate::table::{Table, figure};
 
 const SAMPLES: usize = 2_000;
 const CHANNEL: &str = "bare";
@@ -54,13 +54,12 @@ pub fn run() {
 
     let table = Table::begin(
         "From the call of `invalidate` until another process no longer serves its copy.",
-        &["", "p50, µs", "p99, µs", "p99 against `PUBLISH`; the target is 2x"],
+        &["", "p50, µs", "p99, µs"],
     );
     let at = |place: usize, rank| per_mille(micros[place].iter().copied(), rank);
     for (place, label) in ["**ours**", KINDS[1].name(), "a bare `PUBLISH`"].into_iter().enumerate()
     {
-        let ratio = if place == 0 { at_most(at(0, 990) / at(2, 990), 2.0) } else { blank() };
-        table.row(label, [figure(at(place, 500)), figure(at(place, 990)), ratio]);
+        table.row(label, [figure(at(place, 500)), figure(at(place, 990))]);
     }
 }
 

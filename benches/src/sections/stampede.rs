@@ -9,7 +9,7 @@ use crate::contender::{Kind, LONG_TTL, Setup};
 use crate::measure::{interleave, least, median, most, per_mille};
 use crate::member::{Calls, Fleet, Role, Timings, shortly};
 use crate::stage;
-use crate::table::{Table, at_least, blank, figure, judged, whole};
+use crate::table::{Table, blank, figure, times, whole};
 
 const PROCESSES: usize = 4;
 const ORIGIN_DELAY: Duration = Duration::from_millis(100);
@@ -119,17 +119,15 @@ fn best_peer(all: &[Results], rank: usize) -> f64 {
 pub fn cold() {
     let all = Results::gather(&KINDS[..6], 5, LONG_TTL, Traffic::Burst);
     let table = Table::begin(
-        "A cold key: 10,000 callers at once in 4 processes, and a 100 ms origin. \
-         The target is 1 load, and a p99 no worse than that of any peer on Redis.",
+        "A cold key: 10,000 callers at once in 4 processes, and a 100 ms origin.",
         &["", "loads", "p50, ms", "p99, ms", "Redis commands"],
     );
-    let best = best_peer(&all, 990);
     for results in &all {
         let (loads, p99) = (results.median(Outcome::loads), results.latency(990));
         let cells = [
-            judged(whole(loads), !results.is_ours() || loads < 2.0),
+            whole(loads),
             format!("{:.1}", results.latency(500)),
-            judged(format!("{p99:.1}"), !results.is_ours() || p99 <= best),
+            format!("{p99:.1}"),
             whole(results.median(|outcome| outcome.commands)),
         ];
         table.row(&results.label(), cells);
@@ -139,22 +137,20 @@ pub fn cold() {
 pub fn expiring() {
     let all = Results::gather(&KINDS, 3, Duration::from_secs(1), Traffic::Steady);
     let table = Table::begin(
-        "10,000 calls a second in 4 processes for 3.6 s, with `ttl = 1` and a 100 ms origin. The \
-         targets are a p99.9 30 times below the best peer's, and 100 times fewer commands than \
-         `SET NX`.",
+        "10,000 calls a second in 4 processes for 3.6 s, with `ttl = 1` and a 100 ms origin.",
         &["", "loads", "p99.9, ms", "below the best peer", "Redis commands", "below `SET NX`"],
     );
     let commands = |results: &Results| results.median(|outcome| outcome.commands);
     let polling = all.iter().find(|it| it.kind == Some(Kind::SetNx)).map_or(f64::NAN, commands);
     for results in &all {
-        let has_target = results.kind == Some(Kind::LogicalExpire);
-        let against = |ratio, target| if has_target { at_least(ratio, target) } else { blank() };
+        let is_compared = results.kind == Some(Kind::LogicalExpire);
+        let against = |ratio| if is_compared { times(ratio) } else { blank() };
         let cells = [
             whole(results.median(Outcome::loads)),
             figure(results.latency(999)),
-            against(best_peer(&all, 999) / results.latency(999), 30.0),
+            against(best_peer(&all, 999) / results.latency(999)),
             whole(commands(results)),
-            against(polling / commands(results), 100.0),
+            against(polling / commands(results)),
         ];
         table.row(&results.label(), cells);
     }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::envelope::Provenance;
 use crate::invalidation::Replaying;
 use crate::store::{
-    Address, Claim, Claimed, Field, Mode, ProcessId, Server, Settlement, Store, View, Write,
+    Claim, Claimed, Mode, ProcessId, Query, Server, Settlement, Store, View, Write, random_word,
 };
 use crate::tasks::Tasks;
 
@@ -32,39 +32,39 @@ impl Copier {
     /// Copies the keys to the `target` server, which is the first of the pair.
     pub(super) fn copy_later(
         &self,
-        keys: &[(&Address, Field)],
+        keys: &[Query<'_>],
         target: Server,
         (to, from): (&Arc<Replaying>, &Arc<Replaying>),
     ) {
         let Ok(count @ 1..) = u32::try_from(keys.len()) else { return };
         let Ok(queued) = self.queue.clone().try_acquire_many_owned(count) else { return };
-        let keys: Vec<_> = keys.iter().map(|&(at, field)| (at.clone(), field)).collect();
+        let keys: Vec<_> = keys.iter().map(|it| (it.at.clone(), it.field)).collect();
         let (to, from, workers) = (to.clone(), from.clone(), self.workers.clone());
         self.tasks.keep(async move {
             let _permits = (queued, workers.acquire().await);
             if from.is_up() && to.is_up() {
-                let keys: Vec<_> = keys.iter().map(|(at, field)| (at, *field)).collect();
+                let keys: Vec<_> = keys.iter().map(|(at, field)| Query::new(at, *field)).collect();
                 copy(&keys, &*from, &*to, target).await;
             }
         });
     }
 }
 
-async fn copy(keys: &[(&Address, Field)], from: &dyn Store, to: &dyn Store, target: Server) {
+async fn copy(keys: &[Query<'_>], from: &dyn Store, to: &dyn Store, target: Server) {
     let claim = |field| Claim {
         view: View { field, ..View::default() },
         process: ProcessId::NOBODY,
-        number: 0,
+        number: random_word(),
         mode: Mode::Beside,
         lease: Duration::ZERO,
         fence_for: COPY_FENCE,
     };
-    let claims: Vec<_> = keys.iter().map(|&(at, field)| (at, claim(field))).collect();
+    let claims: Vec<_> = keys.iter().map(|it| (it.at, claim(it.field))).collect();
     let claimed = to.claim(&claims).await;
     let reads = from.read(keys).await;
 
     let mut writes = Vec::new();
-    for ((&(at, _), claimed), read) in keys.iter().zip(claimed).zip(reads) {
+    for (((at, claim), claimed), read) in claims.iter().zip(claimed).zip(reads) {
         let (Ok(Claimed::Granted(mut grant)), Ok(read)) = (claimed, read) else { continue };
         let write = match (read.envelope.filter(|it| it.dependencies.is_none()), target) {
             (Some(envelope), Server::Backup) if envelope.provenance == Provenance::Copy => continue,
@@ -78,9 +78,11 @@ async fn copy(keys: &[(&Address, Field)], from: &dyn Store, to: &dyn Store, targ
             (None, Server::Backup) => Write::Remove,
             (None, Server::Primary) => continue,
         };
-        writes.push((at, grant, write));
+        writes.push((at, claim, grant, write));
     }
-    let loads: Vec<_> =
-        writes.iter().map(|(at, grant, write)| Settlement { at, grant, write }).collect();
+    let loads: Vec<_> = writes
+        .iter()
+        .map(|(at, claim, grant, write)| Settlement { at, claim, grant, write, replaces: false })
+        .collect();
     to.settle(&loads).await;
 }

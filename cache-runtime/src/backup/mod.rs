@@ -18,7 +18,7 @@ use crate::envelope::{Author, Provenance, Stamp};
 use crate::error::RedisFault;
 use crate::invalidation::{Backlog, Follower, Replaying};
 use crate::store::{
-    Address, Change, Claim, Claimed, Each, Field, Pending, PendingEach, ProcessId, Read, Server,
+    Address, Change, Claim, Claimed, Each, Pending, PendingEach, ProcessId, Query, Read, Server,
     Settled, Settlement, Store, Subject, View, pick,
 };
 use crate::tasks::Tasks;
@@ -54,12 +54,12 @@ impl Backed {
     }
 
     /// Reads one server, so that a load which follows takes its lease there too.
-    async fn read_on(&self, server: Server, keys: &[(&Address, Field)]) -> Each<Read> {
+    async fn read_on(&self, server: Server, keys: &[Query<'_>]) -> Each<Read> {
         let (own, other) = self.pair(server);
-        let was_owed: Vec<_> = keys.iter().map(|(at, _)| other.backlog.covers(at)).collect();
+        let was_owed: Vec<_> = keys.iter().map(|it| other.backlog.covers(it.at)).collect();
         let mut reads = own.read(keys).await;
-        for ((read, (at, _)), was_owed) in reads.iter_mut().zip(keys).zip(was_owed) {
-            let Ok(Read { envelope, view }) = read else { continue };
+        for ((read, Query { at, .. }), was_owed) in reads.iter_mut().zip(keys).zip(was_owed) {
+            let Ok(Read { envelope, view, .. }) = read else { continue };
             // Others go on copying from a server that has yet to take this process's invalidation.
             if was_owed || other.backlog.covers(at) {
                 envelope.take_if(|envelope| envelope.provenance == Provenance::Copy);
@@ -93,8 +93,10 @@ impl Backed {
 }
 
 impl Store for Backed {
-    fn read<'a>(&'a self, keys: &'a [(&'a Address, Field)]) -> PendingEach<'a, Read> {
+    fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read> {
         Box::pin(async move {
+            // No claim, since the other server may have the value.
+            let keys: &Vec<_> = &keys.iter().map(|it| Query::new(it.at, it.field)).collect();
             if !self.backup.backlog.is_settled() {
                 return self.read_on(Server::Primary, keys).await;
             }
@@ -129,7 +131,12 @@ impl Store for Backed {
     }
 
     fn settle<'a>(&'a self, loads: &'a [Settlement<'a>]) -> PendingEach<'a, Settled> {
-        Box::pin(self.where_read(loads, |load| load.grant.claim.view, |on, loads| on.settle(loads)))
+        Box::pin(async move {
+            // An invalidation must go to both servers, in its order.
+            let loads: Vec<_> =
+                loads.iter().map(|it| Settlement { replaces: false, ..*it }).collect();
+            self.where_read(&loads, |load| load.claim.view, |on, loads| on.settle(loads)).await
+        })
     }
 
     fn renew<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, ()> {
@@ -165,7 +172,7 @@ impl Store for Backed {
 
     fn stored(&self, keys: &[(&Address, View)]) {
         let on_primary = keys.iter().filter(|(_, view)| view.server == Server::Primary);
-        let keys: Vec<_> = on_primary.map(|&(at, view)| (at, view.field)).collect();
+        let keys: Vec<_> = on_primary.map(|&(at, view)| Query::new(at, view.field)).collect();
         self.copier.copy_later(&keys, Server::Backup, self.pair(Server::Backup));
     }
 

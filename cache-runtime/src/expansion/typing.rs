@@ -16,6 +16,7 @@ use crate::flow::{Cause, Failure, Outcome, OwnError, SharedError, hit};
 use crate::function::{AnyValue, Estimate, Function, Hooks, OWN_TYPE, Value, ValueKind, typed};
 use crate::guard::Rejected;
 use crate::key::{Key, KeyError, Parts};
+use crate::local::new_table;
 use crate::payload::{Checks, Codec, Holds};
 
 /// What a function's types can do, and the options that are functions of them.
@@ -206,6 +207,7 @@ where
             kind,
             null: V::null().map(|_| null),
             codec: codec.map(|encoding| encoding.codec.checked_by(checks)),
+            table: new_table::<V>,
             ttl_from: ttl_from.map(erased),
             tags_from: tags_from.map(erased),
             weigh: weigh.map(erased),

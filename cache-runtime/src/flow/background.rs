@@ -143,7 +143,7 @@ async fn reload(mut call: Call, loader: &dyn Loader) -> Due {
     due(&call)
 }
 
-fn next_due(record: &Record) -> Due {
+fn next_due<V>(record: &Record<V>) -> Due {
     match record.class {
         Class::Null => Due::Never,
         Class::Ordinary | Class::Pinned => Due::At(record.fresh_until, record.dependencies.clone()),

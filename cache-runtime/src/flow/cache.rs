@@ -16,8 +16,8 @@ use crate::function::policy::{Class, Policy};
 use crate::function::{Hooks, Strategy, Tier};
 use crate::invalidation::{Dependencies, TagFloors, Tick};
 use crate::key::{Identity, Key};
-use crate::local::weight::ENTRY_OVERHEAD;
-use crate::local::{LocalCopy, Record};
+use crate::local::weight::{self, ENTRY_OVERHEAD};
+use crate::local::{Found, LocalCopy, Record};
 use crate::stats::Counters;
 use crate::store::{Address, Namesake, Store, any_tag};
 
@@ -125,7 +125,7 @@ impl Cache {
         if is_pinnable { Class::Pinned } else { Class::Ordinary }
     }
 
-    pub(super) fn needs_pin(&self, key: &Key, record: &Record) -> bool {
+    pub(super) fn needs_pin<V>(&self, key: &Key, record: &Record<V>) -> bool {
         record.class == Class::Pinned
             && !self.instance.pins.has_arguments(key)
             && self.class(key) == Class::Pinned
@@ -157,29 +157,44 @@ impl Cache {
         }
     }
 
-    /// The copy in the process, unless it is known to be invalidated.
-    pub(super) fn copy(&self, target: &Target) -> Option<(Record, Freshness)> {
+    /// The copy in the process if it `is_wanted`, and not known to be invalidated.
+    pub(super) fn copy(
+        &self,
+        target: &Target,
+        is_wanted: impl FnOnce(&Freshness) -> bool,
+    ) -> Option<(Record, Freshness)> {
+        self.with_copy(target, |facts, freshness, found| {
+            is_wanted(&freshness).then(|| (facts.with(found.value()), freshness))
+        })
+    }
+
+    /// The facts of the key's copy, if it is trusted and fresh.
+    pub(crate) fn fresh_copy(&self, target: &Target) -> Option<Record<()>> {
+        self.with_copy(target, |facts, freshness, _| {
+            (freshness.is_trusted() && self.now() < facts.fresh_until).then_some(facts)
+        })
+    }
+
+    fn with_copy<T>(
+        &self,
+        target: &Target,
+        look: impl FnOnce(Record<()>, Freshness, Found<'_>) -> Option<T>,
+    ) -> Option<T> {
         if self.policy().tier == Tier::Redis {
             return None;
         }
-        let current =
-            |copy: &LocalCopy| self.function().is_current(copy).then(|| copy.record.clone());
-        let mut record = self.instance.copies.visit(target.key(), current)??;
-        if record.class != Class::Null {
-            record.class = self.class(target.key());
-        }
-        let freshness = self.judge(target, &record);
-        Some((record, freshness))
-    }
-
-    /// The key's copy, if it is trusted and fresh.
-    pub(crate) fn fresh_copy(&self, target: &Target) -> Option<Record> {
-        let (record, _) = self.copy(target).filter(|(_, freshness)| freshness.is_trusted())?;
-        (self.now() < record.fresh_until).then_some(record)
+        self.instance.copies.visit(target.key(), |found| {
+            let mut facts = self.function().is_current(found.copy).then(|| found.copy.facts())?;
+            if facts.class != Class::Null {
+                facts.class = self.class(target.key());
+            }
+            let freshness = self.judge(target, &facts);
+            look(facts, freshness, found)
+        })?
     }
 
     /// Gathers the facts, and leaves the decision to [`Freshness`].
-    pub(super) fn judge(&self, target: &Target, record: &Record) -> Freshness {
+    pub(super) fn judge<V>(&self, target: &Target, record: &Record<V>) -> Freshness {
         let (engine, policy) = (&*self.engine, self.policy());
         let grace = policy.grace(record.class);
         let loads_in_background = self.loads_in_background();
@@ -209,7 +224,7 @@ impl Cache {
         &self,
         target: &Target,
         (record, freshness): (&Record, &Freshness),
-        is_current: impl FnOnce() -> bool,
+        is_current: impl Fn() -> bool,
     ) {
         let (copies, key) = (&self.instance.copies, target.key());
         if record.fresh_until == Moment::PAST {
@@ -222,30 +237,24 @@ impl Cache {
             if has_floors && !self.instance.has_floors.load(Ordering::Relaxed) {
                 self.instance.has_floors.store(true, Ordering::Relaxed);
             }
-            let copy = LocalCopy::new(record.clone(), target.tags.clone(), weight, quiet_until);
-            copies.insert(key, copy, is_current);
+            let copy = LocalCopy::new(record, &target.tags, weight, quiet_until);
+            copies.insert(key, (copy, &*record.value), record.checked, &is_current);
             copies.sweep_by(sweep::end_of_use(record, self.policy()));
         }
     }
 
     /// Lets hits take the key's copy until it is due, or until `refresh_put_off` if that is later.
     pub(super) fn quiet(&self, target: &Target, refresh_put_off: Moment) {
-        // It is judged anew, since `expire` may have replaced it.
-        self.instance.copies.visit(target.key(), |copy| {
-            let freshness = self.judge(target, &copy.record);
-            copy.set_quiet_until(self.quiet_until(
-                target.key(),
-                &copy.record,
-                &freshness,
-                refresh_put_off,
-            ));
+        self.instance.copies.quiet(target.key(), |copy| {
+            let facts = copy.facts();
+            self.quiet_until(target.key(), &facts, &self.judge(target, &facts), refresh_put_off)
         });
     }
 
-    fn quiet_until(
+    fn quiet_until<V>(
         &self,
         key: &Key,
-        record: &Record,
+        record: &Record<V>,
         freshness: &Freshness,
         put_off: Moment,
     ) -> Moment {
@@ -258,8 +267,8 @@ impl Cache {
             return weigh(value);
         }
         let words = target.key().words().len();
-        // A long key is also in the map of namesakes, or has a block of its own.
-        let key = if target.longer.is_some() || words > 8 { 64 + 16 * words } else { 0 };
+        // An identity is also in the map of namesakes.
+        let key = weight::of_key(words) + target.longer.as_ref().map_or(0, |_| 64 + 8 * words);
         let floors = TAG_WEIGHT * target.at.tags.len() + record.dependencies.weight();
         ENTRY_OVERHEAD + key + floors + hooks.estimate.map_or(0, |estimate| estimate(value))
     }

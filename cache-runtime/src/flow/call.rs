@@ -87,6 +87,13 @@ impl Call {
         at(&mut self.lookups, Next::Later).take(most).map(Lookup::come_back).count() > 0
     }
 
+    /// Frees the leases of the keys that are not about to be loaded.
+    pub(super) fn release_idle_claims(&mut self) {
+        let idle =
+            self.lookups.iter_mut().filter(|it| !matches!(it.next, Next::Claim | Next::Load));
+        idle.for_each(|lookup| lookup.release_claim(&self.cache));
+    }
+
     pub(super) fn has(&self, next: Next) -> bool {
         self.lookups.iter().any(|lookup| lookup.next == next)
     }

@@ -8,10 +8,9 @@ use super::cache::Cache;
 use super::call::{Call, at, is_over};
 use super::flight::{Role, Stage, Turn};
 use super::lookup::{Awaited, LeaseWait, Lookup, Next};
-use super::renewal::SentClaim;
 use crate::guard::{Origin, Patience, Rejected};
 use crate::invalidation::{Floor, any_above};
-use crate::store::{Claim, Claimed, Mode, View};
+use crate::store::{Claim, Claimed, Mode, Seen, View, random_word};
 
 /// A waiter that is woken this often with nothing to read loads without the lease.
 const MOST_FUTILE_WAKES: u32 = 2;
@@ -37,6 +36,9 @@ pub(super) async fn guard(call: &mut Call) {
         at_once
     } else {
         call.hold_back_waiting();
+        for lookup in &mut call.lookups {
+            lookup.release_claim(&call.cache);
+        }
         at(&mut call.lookups, Next::Claim).for_each(|it| it.seat.set_stage(Stage::Queued));
         // Someone may load meanwhile.
         next = Next::Read;
@@ -52,13 +54,14 @@ pub(super) async fn guard(call: &mut Call) {
 /// Asks the store for the keys' leases. Then it passes `max_qps`: after the lease, so that only a
 /// load that will run uses a turn.
 pub(super) async fn claim(call: &mut Call) {
+    call.release_idle_claims();
     let Call { cache, lookups, .. } = call;
     let mut claiming: SmallVec<[(&mut Lookup, Claim); 1]> = SmallVec::new();
     for lookup in at(lookups, Next::Claim) {
         // Without an answer from the store, the process loads for itself.
         lookup.next = Next::Load;
         if let Some(claim) = claim_for(lookup, cache) {
-            lookup.claim = Some(Box::new(SentClaim::Unanswered(claim)));
+            lookup.send_claim(claim);
             claiming.push((lookup, claim));
         }
     }
@@ -76,6 +79,7 @@ pub(super) async fn claim(call: &mut Call) {
         }
     }
     drop(claiming);
+    call.loading().for_each(|lookup| count_if_new(lookup, &call.cache));
 
     let (true, Some(permit)) = (call.has(Next::Load), &mut call.permit) else { return };
     for refresh in at(&mut call.lookups, Next::Load).filter(|it| it.role() == Role::Refresh) {
@@ -156,6 +160,15 @@ fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {
     }
 }
 
+fn count_if_new(lookup: &Lookup, cache: &Cache) {
+    if let (Role::Caller, Some((claim, grant))) = (lookup.role(), lookup.granted())
+        && claim.view.seen == Seen::Nothing
+    {
+        let ticker = &cache.engine.local.ticker;
+        cache.instance.misses.count_miss(grant.stamp, lookup.last_read.as_of, ticker);
+    }
+}
+
 fn count_wake(lookup: &mut Lookup, is_futile: bool) {
     if let Some(wait) = &mut lookup.lease_wait {
         wait.futile_wakes += u32::from(is_futile);
@@ -200,9 +213,20 @@ fn refuse(call: &mut Call, step: Next, why: &Rejected) {
     at(&mut call.lookups, step).for_each(|lookup| lookup.refuse(&call.cache, why.clone()));
 }
 
-/// `None` where there is no store to ask, or it has just failed this call.
+/// The claim to send with a key's first read, if that will probably find nothing.
+pub(super) fn early_claim(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
+    let stamp = Some(cache.instance.misses.expected()?);
+    // A filter or a gathering would come between the claim and the load.
+    let is_direct =
+        cache.function().function.spec.bloom.is_none() && cache.policy().gather.is_none();
+    let is_first_read = lookup.role() == Role::Caller && lookup.lease_wait.is_none();
+    (is_direct && is_first_read && !lookup.target.at.variant.lasting)
+        .then(|| new_claim(cache, View { stamp, ..View::default() }, Mode::Exclusive))
+}
+
+/// `None` where it has one, where there is no store to ask, or where that has just failed this call.
 fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
-    cache.store()?;
+    cache.store().filter(|_| lookup.claim.is_none())?;
     let has_given_up =
         |wait: LeaseWait| wait.futile_wakes >= MOST_FUTILE_WAKES || cache.now() >= wait.until;
     let (view, mode) = match lookup.role() {
@@ -211,27 +235,25 @@ fn claim_for(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
         _ if lookup.lease_wait.is_some_and(has_given_up) => (lookup.last_read.view?, Mode::Beside),
         Role::Caller | Role::Refresh | Role::Reload => (lookup.last_read.view?, Mode::Exclusive),
     };
+    Some(new_claim(cache, view, mode))
+}
+
+fn new_claim(cache: &Cache, view: View, mode: Mode) -> Claim {
     let settings = &cache.engine.config.refresh;
-    Some(Claim {
+    Claim {
         view,
         process: cache.engine.process,
-        number: cache.engine.serial(),
+        number: random_word(),
         mode,
         lease: settings.lock_timeout.min(settings.takeover_after),
         fence_for: settings.lock_timeout.saturating_mul(LEASES_PER_FENCE),
-    })
+    }
 }
 
 fn take_answer(lookup: &mut Lookup, cache: &Cache, claimed: &Claimed) {
-    let sent = lookup.claim.take();
+    lookup.claim.take_if(|_| !matches!(claimed, Claimed::Granted(_)));
     match *claimed {
-        Claimed::Granted(grant) => {
-            lookup.claim = sent.map(|mut sent| {
-                *sent = SentClaim::Granted(grant);
-                sent
-            });
-            cache.engine.renewals.as_ref().inspect(|it| it.add(&lookup.target.at, grant.claim));
-        }
+        Claimed::Granted(grant) => lookup.take_grant(cache, grant),
         Claimed::Changed => {
             count_wake(lookup, true);
             lookup.next = Next::Read;

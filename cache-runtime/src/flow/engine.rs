@@ -46,7 +46,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// A number that no other claim or unshared value of this runtime has.
+    /// A number that no other unshared value of this runtime has.
     pub(crate) fn serial(&self) -> u64 {
         self.serials.fetch_add(1, Ordering::Relaxed)
     }

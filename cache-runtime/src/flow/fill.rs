@@ -9,16 +9,15 @@ use super::flight::{Ending, Role};
 use super::inputs::{Basis, Quality, Used};
 use super::lookup::{Lookup, Next};
 use super::outcome::{Outcome, Values};
-use super::renewal::SentClaim;
+use super::tokens;
 use super::wrap::{Making, wrap};
-use super::{scope, tokens};
 use crate::clock::Moment;
 use crate::error::Error;
 use crate::function::policy::Draw;
 use crate::function::{Tier, Value, ValueKind};
 use crate::invalidation::{Tick, Watch};
 use crate::local::{Home, Record};
-use crate::store::{Effect, Grant, Server, Settled, Settlement, Write};
+use crate::store::{Change, Effect, Server, Settled, Settlement, Write};
 
 /// When a load began.
 pub(super) struct Began {
@@ -55,8 +54,8 @@ struct Common<'a> {
 /// One key during the fill.
 struct Filling<'a> {
     lookup: &'a mut Lookup,
-    /// Absent where the store is not to be told.
-    grant: Option<Grant>,
+    /// False where the store is not to be told, although it has granted the load.
+    is_listed: bool,
     basis: Basis,
     record: Record,
     write: Write,
@@ -87,18 +86,25 @@ pub(super) async fn fill(
         Box::pin(list_dependencies(&mut fillings, cache, began.tick)).await;
     }
 
+    let invalidator = &cache.engine.invalidator;
+    let replacements: Vec<_> = fillings.iter().filter_map(Filling::replacement).collect();
+    let sending = (!replacements.is_empty()).then(|| invalidator.sending.begin(&replacements));
+    let replacing = sending.as_ref().map(|_| invalidator.promise(replacements));
+
     let sent = cache.tick();
-    let loads: SmallVec<[_; 1]> = fillings.iter().filter_map(Filling::settlement).collect();
-    let mut answers = match cache.store() {
-        Some(store) if !loads.is_empty() => store.settle(&loads).await.into_iter(),
-        _ => SmallVec::new().into_iter(),
+    let loads: SmallVec<[_; 1]> = fillings.iter().filter_map(|it| it.settlement(cache)).collect();
+    let views: SmallVec<[_; 1]> =
+        fillings.iter().map(|it| Some(it.settlement(cache)?.claim.view)).collect();
+    let answers = match cache.store() {
+        Some(store) if !loads.is_empty() => store.settle(&loads).await,
+        _ => SmallVec::new(),
     };
     drop(loads);
+    let is_announced = answers[..] == [Ok(Settled::Replaced)];
 
-    let mut replaced = Vec::new();
-    for filling in &mut fillings {
-        let settled = filling.grant.and_then(|_| answers.next()?.ok());
-        let is_current = filling.keep(cache, settled, began, sent);
+    let mut answers = answers.into_iter();
+    for (filling, view) in fillings.iter_mut().zip(&views) {
+        let is_current = filling.keep(cache, view.and_then(|_| answers.next()?.ok()), began, sent);
         let Filling { lookup, record, .. } = filling;
         cache.instance.setbacks.forget(lookup.target.key());
         lookup.basis = Basis::of(record, Quality::Sound);
@@ -106,18 +112,18 @@ pub(super) async fn fill(
             Outcome::Loaded(record.value.clone()),
             if is_current { ended } else { began.tick },
         );
-        if lookup.role() == Role::Replacement {
-            replaced.push(lookup.target.at.change(Effect::KeepOnly(record.revision)));
-        }
     }
-    let announced = if replaced.is_empty() {
-        Ok(())
-    } else {
-        Box::pin(scope::invalidate(&cache.engine, replaced)).await
+    let announced = match replacing {
+        Some(promise) if is_announced => {
+            promise.confirm().await;
+            Ok(())
+        }
+        Some(promise) => Box::pin(promise.send()).await,
+        None => Ok(()),
     };
     if let Some(store) = cache.store() {
         let stored =
-            fillings.iter().filter_map(|it| Some((&it.lookup.target.at, it.grant?.claim.view)));
+            fillings.iter().zip(views).filter_map(|(it, view)| Some((&it.lookup.target.at, view?)));
         store.stored(&stored.collect::<SmallVec<[_; 1]>>());
     }
     announced
@@ -146,13 +152,11 @@ async fn list_alike(alike: &mut [Filling<'_>], cache: &Cache, began: Tick) {
     }
     let entries: Vec<_> = alike.iter().map(|it| &it.lookup.target.at).collect();
     let listed = tokens::list((cache, &entries), keep_for, &basis, server).await;
-    for Filling { lookup, grant, write, .. } in alike {
+    for Filling { lookup, is_listed, write, .. } in alike {
         let Write::Fill { envelope, .. } = write else { continue };
         envelope.dependencies.clone_from(&listed);
         // Its own entry may not be in the list, though the body has used an old copy of that.
-        if listed.is_none() || lookup.seat.is_voided(began) {
-            *grant = None;
-        }
+        *is_listed = listed.is_some() && !lookup.seat.is_voided(began);
     }
 }
 
@@ -181,42 +185,43 @@ impl<'a> Filling<'a> {
             (lookup.outcome, lookup.next) = (Some(Outcome::Loaded(value)), Next::Done);
             return None;
         }
-        let grant = if let Some(&SentClaim::Granted(grant)) = lookup.claim.as_deref() {
-            Some(grant)
-        } else {
-            None
-        };
-        let (shared_as, replaces) = (grant.map(|it| it.revision), lookup.last_read.record.as_ref());
+        let shared_as = lookup.granted().map(|(_, grant)| grant.revision);
+        let replaces = lookup.last_read.record.as_ref();
         let making = Making { shared_as, replaces, basis: &basis, began: began.tick, draw: *draw };
         let (record, write) = wrap(cache, &lookup.target, value, &making);
-        Some(Self { lookup, grant, basis, record, write })
+        Some(Self { lookup, is_listed: true, basis, record, write })
     }
 
     fn server(&self) -> Option<Server> {
-        self.grant.map(|grant| grant.claim.view.server)
+        self.lookup.granted().map(|(claim, _)| claim.view.server)
     }
 
-    fn settlement(&self) -> Option<Settlement<'_>> {
-        Some(Settlement {
-            at: &self.lookup.target.at,
-            grant: self.grant.as_ref()?,
-            write: &self.write,
-        })
+    fn settlement(&self, cache: &Cache) -> Option<Settlement<'_>> {
+        let (claim, grant) = self.lookup.granted().filter(|_| self.is_listed)?;
+        // A filter must take the key before the store takes its invalidation.
+        let replaces = self.lookup.role() == Role::Replacement
+            && cache.function().function.spec.bloom.is_none();
+        Some(Settlement { at: &self.lookup.target.at, claim, grant, write: &self.write, replaces })
+    }
+
+    /// The invalidation of all other values, after `set` and `refresh`.
+    fn replacement(&self) -> Option<Change> {
+        let change = || self.lookup.target.at.change(Effect::KeepOnly(self.record.revision));
+        (self.lookup.role() == Role::Replacement).then(change)
     }
 
     /// Keeps a copy, if the store's answer to what was `sent` allows it. Says whether nothing has
     /// invalidated the load, so that calls which came while it ran can have its value too.
     fn keep(&mut self, cache: &Cache, settled: Option<Settled>, began: &Began, sent: Tick) -> bool {
-        let Self { lookup, grant, basis, record, write } = self;
-        if let (Some(_), Some(grant), Some(renewals)) = (settled, grant, &cache.engine.renewals) {
-            renewals.remove(&grant.claim);
-            lookup.claim = None;
+        let Self { lookup, basis, record, write, .. } = self;
+        if let Some(sent) = lookup.claim.take_if(|_| settled.is_some()) {
+            cache.engine.renewals.as_ref().inspect(|renewals| renewals.remove(&sent.claim));
         }
         let local = &cache.engine.local;
         let is_shared = matches!(write, Write::Fill { .. });
         // The store vouches for dependencies only where it has been given their list.
         let vouched = settled.filter(|_| is_shared || basis.dependencies.is_empty());
-        if vouched == Some(Settled::Accepted) {
+        if matches!(vouched, Some(Settled::Accepted | Settled::Replaced)) {
             record.as_of = sent;
             record.home = if is_shared { Home::Store } else { Home::Process };
         } else {

@@ -48,7 +48,7 @@ pub(crate) struct Freshness {
 }
 
 impl Freshness {
-    pub(super) fn of(record: &Record, policy: &Policy, conditions: Conditions) -> Self {
+    pub(super) fn of<V>(record: &Record<V>, policy: &Policy, conditions: Conditions) -> Self {
         let Conditions { now, hearing, loads_in_background, is_failing, lead } = conditions;
         let grace = policy.grace(record.class);
         let max_stale =

@@ -7,72 +7,69 @@ use super::nesting::Enclosing;
 use super::outcome::Hit;
 use super::scope;
 use super::tally::Called;
-use crate::function::{Function, Strategy, Value};
+use crate::function::{Function, Strategy};
 use crate::key::{KeyBuffer, Parts};
+use crate::local::Sought;
 
 /// The value in process memory, if there is one and nothing else needs doing.
 #[inline]
-pub(crate) fn hit<V: Clone + 'static>(
+pub(crate) fn hit<V: Clone + Send + Sync + 'static>(
     function: &'static Function,
     instance: TypeId,
     parts: &impl Parts,
 ) -> Option<V> {
     let mut buffer = KeyBuffer::new();
-    let key = buffer.identify(parts, function.spec.exposure).ok()?;
-    let mut found = None;
-    let take = &mut |value: &Value| found = value.downcast_ref::<V>().cloned();
+    let (identity, written) = buffer.identify(parts, function.spec.exposure).ok()?;
+    let key = &(Sought::new(identity), written);
     match scope::unscoped_engine() {
-        Some(engine) => lend(function, engine, &instance, key, take),
-        None => lend_in_scope(function, &instance, key, take),
+        Some(engine) => take(function, engine, &instance, key),
+        None => take_in_scope(function, &instance, key),
     }
-    found
 }
 
 #[inline(never)]
-fn lend_in_scope(
+fn take_in_scope<V: Clone + Send + Sync + 'static>(
     function: &Function,
     instance: &TypeId,
-    key: (&[u64], usize),
-    take: &mut dyn FnMut(&Value),
-) {
+    key: &(Sought<'_>, usize),
+) -> Option<V> {
     scope::with_scoped_engine(|engine| {
-        if !engine.local.functions.get(function.index()).is_some_and(Enclosing::is_interested_in) {
-            lend(function, engine, instance, key, take);
-        }
-    });
+        let state = engine.local.functions.get(function.index())?;
+        (!Enclosing::is_interested_in(state)).then(|| take(function, engine, instance, key))?
+    })
 }
 
-/// The part that depends on no type, and so is compiled once for all functions.
+/// The part that depends on the value's type alone, and so is compiled once for many functions.
 #[inline(never)]
-fn lend(
+fn take<V: Clone + Send + Sync + 'static>(
     function: &Function,
     engine: &Engine,
     instance: &TypeId,
-    (identity, written): (&[u64], usize),
-    take: &mut dyn FnMut(&Value),
-) {
-    let (local, index) = (&*engine.local, function.index());
-    let Some(state) = local.functions.get(index) else { return };
-    let Some(instance) = state.find(*instance) else { return };
-    instance.copies.with(identity, |copy, thread| {
-        let as_of = copy.record.as_of;
-        if as_of < state.floor.get()
-            || as_of < local.gap.get()
-            || local.floors.outdate(&copy.tags, as_of)
-            || !copy.record.dependencies.are_still_current(&copy.checked_at, &local.floors)
-        {
-            return;
+    key: &(Sought<'_>, usize),
+) -> Option<V> {
+    let local = &*engine.local;
+    let now = local.clock.now();
+    let state = local.functions.get(function.index())?;
+    let instance = state.find(*instance)?;
+    // All that does not depend on the copy comes first, and so overlaps the wait for that.
+    if now >= local.trusted_until() {
+        return None;
+    }
+    let floor = state.floor.get().max(local.gap.get());
+    instance.copies.table.take(&key.0, |copy, thread| {
+        let is_quiet =
+            now < copy.quiet_until() && copy.as_of >= floor && copy.is_still_above(&local.floors);
+        if is_quiet {
+            copy.touch();
+            let is_fresh =
+                now < copy.fresh_until() || function.spec.strategy == Strategy::NeverExpire;
+            let hit = if is_fresh { Hit::Local } else { Hit::Stale };
+            instance.tallies.count_hit(thread, hit, || Called {
+                engine,
+                function: function.index(),
+                key: &key.0.words[..key.1],
+            });
         }
-        let now = local.clock.now();
-        if now >= copy.quiet_until() || now >= local.trusted_until() {
-            return;
-        }
-        copy.touch();
-        let is_fresh =
-            now < copy.record.fresh_until || function.spec.strategy == Strategy::NeverExpire;
-        let hit = if is_fresh { Hit::Local } else { Hit::Stale };
-        let key = identity.get(..written).unwrap_or(identity);
-        instance.tallies.count_hit(thread, hit, Called { engine, function: index, key });
-        take(&copy.record.value);
-    });
+        is_quiet
+    })
 }

@@ -10,6 +10,7 @@ use super::engine::Engine;
 use super::flight::Flights;
 use super::gather::Gatherings;
 use super::inputs::Basis;
+use super::misses::Misses;
 use super::namesakes::Namesakes;
 use super::outcome::{Hit, Loader, Outcome};
 use super::setback::Setbacks;
@@ -82,8 +83,7 @@ impl FunctionState {
 
     /// False if `clear`, a tag or a dependency has invalidated the copy.
     pub(super) fn is_current(&self, copy: &LocalCopy) -> bool {
-        copy.record.as_of >= self.floor.get().max(copy.tags.highest())
-            && copy.record.dependencies.are_current()
+        copy.as_of >= self.floor.get() && copy.is_above_its_floors()
     }
 
     pub(crate) fn stats(&self) -> FunctionStats {
@@ -111,6 +111,7 @@ pub(super) struct Instance {
     pub(super) policy: Policy,
     pub(super) variant: Arc<Variant>,
     pub(super) flights: Flights<(Outcome, Basis)>,
+    pub(super) misses: Misses,
     pub(super) gatherings: Gatherings,
     pub(super) setbacks: Setbacks,
     pub(super) pins: Arc<Pins<Arc<dyn Loader>>>,
@@ -152,12 +153,13 @@ impl Instance {
         };
         Self {
             id,
-            copies: Copies::new(policy.limits, &engine.local.budget),
+            copies: Copies::new(hooks.table, policy.limits, &engine.local.budget),
             tallies: Tallies::new(),
             hooks,
             policy,
             variant: Arc::new(variant),
             flights: Flights::new(),
+            misses: Misses::default(),
             gatherings: Gatherings::default(),
             setbacks: Setbacks::default(),
             pins: Arc::default(),

@@ -143,8 +143,7 @@ impl Load {
 
     /// The call, for the keys that it has left. It may wait for those, and so must hold no lease.
     pub(super) fn into_call(mut self) -> Call {
-        let Call { cache, lookups, .. } = &mut self.call;
-        at(lookups, Next::Done).for_each(|lookup| lookup.release_claim(cache));
+        self.call.release_idle_claims();
         self.call.split_off(|_| true)
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cache::{Cache, Target};
 use super::flight::{Ending, Member, Role, Seat, Stage};
+use super::freshness::Freshness;
 use super::inputs::{Basis, Inputs, Quality};
 use super::nesting::{Cycle, Enclosing, WaitEdge};
 use super::outcome::{Hit, Outcome, SharedError};
@@ -17,7 +18,7 @@ use crate::function::policy::back_off;
 use crate::guard::Rejected;
 use crate::invalidation::Tick;
 use crate::local::Record;
-use crate::store::View;
+use crate::store::{Claim, Grant, View};
 
 /// How long callers serve a due value before one asks again whether its reload is done.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
@@ -335,7 +336,7 @@ impl Lookup {
             (seen.clone(), cache.judge(&self.target, seen), seen.as_of)
         } else {
             let now = cache.tick();
-            let (copy, freshness) = cache.copy(&self.target)?;
+            let (copy, freshness) = cache.copy(&self.target, Freshness::can_stand_in)?;
             if freshness.is_trusted() {
                 (copy, freshness, now)
             } else {
@@ -347,8 +348,26 @@ impl Lookup {
         freshness.can_stand_in().then_some((record, as_of))
     }
 
+    /// Notes a claim that is about to be sent.
+    pub(super) fn send_claim(&mut self, claim: Claim) {
+        self.claim = Some(Box::new(SentClaim { claim, grant: None }));
+    }
+
+    /// From now on the claim that it has sent is renewed.
+    pub(super) fn take_grant(&mut self, cache: &Cache, grant: Grant) {
+        if let (Some(sent), Some(renewals)) = (&mut self.claim, &cache.engine.renewals) {
+            sent.grant = Some(grant);
+            renewals.add(&self.target.at, sent.claim);
+        }
+    }
+
+    pub(super) fn granted(&self) -> Option<(&Claim, &Grant)> {
+        self.claim.as_ref().and_then(|sent| Some((&sent.claim, sent.grant.as_ref()?)))
+    }
+
     pub(super) fn release_claim(&mut self, cache: &Cache) {
         if let (Some(claim), Some(renewals)) = (self.claim.take(), &cache.engine.renewals) {
+            cache.instance.misses.forget();
             renewals.release(&self.target.at, *claim);
         }
     }

@@ -20,6 +20,7 @@ mod lease;
 mod load;
 mod local_tier;
 mod lookup;
+mod misses;
 mod namesakes;
 mod nesting;
 mod outcome;

@@ -13,23 +13,23 @@ use super::inputs::{Basis, Quality};
 use super::lookup::{Awaited, LastRead, Lookup, Next};
 use super::nesting::Enclosing;
 use super::outcome::{Hit, Outcome};
-use super::tokens;
+use super::{claim, tokens};
 use crate::clock::Moment;
 use crate::envelope::{Envelope, Listed, Revision};
 use crate::error::RedisFault;
 use crate::function::policy::Class;
 use crate::invalidation::Dependencies;
-use crate::local::{Home, LocalCopy, Record};
-use crate::store::{Field, Read, Server, Store};
+use crate::local::{Home, Record};
+use crate::store::{Field, Query, Read, Seen, Server, Store};
 
 /// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
 pub(super) fn look(call: &mut Call) {
     let Call { cache, enclosing, lookups, .. } = call;
     for lookup in at(lookups, Next::Look) {
         lookup.next = Next::Join;
-        let is_good = |(_, it): &(Record, Freshness)| it.is_trusted() && it.is_servable();
-        if let Some((record, freshness)) = cache.copy(&lookup.target).filter(is_good) {
-            cache.instance.copies.visit(lookup.target.key(), LocalCopy::touch);
+        let is_good = |it: &Freshness| it.is_trusted() && it.is_servable();
+        if let Some((record, freshness)) = cache.copy(&lookup.target, is_good) {
+            cache.instance.copies.visit(lookup.target.key(), |found| found.copy.touch());
             lookup.outcome = Some(Outcome::Hit(record.value.clone(), freshness.hit(Hit::Local)));
             lookup.basis = Basis::of(&record, freshness.quality());
             (lookup.last_read.record, lookup.next) = (Some(record), Next::Done);
@@ -68,12 +68,16 @@ pub(super) async fn read(call: &mut Call) {
         let last_revision = lookup.last_read.record.as_ref().map(|record| record.revision);
         let (news, as_of) = (lookup.seat.news(), cache.tick());
         lookup.last_read = LastRead { record: None, view: None, as_of, news };
-        let copy = cache.copy(&lookup.target);
+        let copy = cache.copy(&lookup.target, |_| true);
         let will_do = copy.as_ref().is_some_and(|(_, it)| match lookup.role() {
             Role::Refresh => it.is_trusted() && !it.is_due(),
             Role::Reload => it.is_trusted() && !it.is_stale(),
             _ => it.is_trusted() && it.is_servable(),
         });
+        let may_claim = copy.is_none() && reading.len() < cache.max_ids();
+        if let Some(claim) = may_claim.then(|| claim::early_claim(lookup, cache)).flatten() {
+            lookup.send_claim(claim);
+        }
         reading.push(Reading {
             lookup,
             best: copy,
@@ -128,7 +132,7 @@ struct Reading<'a> {
 async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]) {
     let asked = cache.now();
     while reading.iter().any(|it| it.field.is_some()) {
-        let keys = reading.iter().filter_map(|it| Some((&it.lookup.target.at, it.field?)));
+        let keys = reading.iter().filter_map(Reading::query);
         let mut reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
         let envelopes = || reads.iter().flatten().filter_map(|read| read.envelope.as_ref());
         if envelopes().any(|envelope| envelope.dependencies.is_some()) {
@@ -138,7 +142,10 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
         for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(&reads) {
             reading.field = None;
             match read {
-                Ok(read) => reading.take_in(cache, read, asked),
+                Ok(read) => {
+                    reading.take_grant(cache, read);
+                    reading.take_in(cache, read, asked);
+                }
                 Err(fault) => reading.fall_back(cache, *fault),
             }
         }
@@ -151,7 +158,7 @@ async fn check_dependencies(
     on: (&Cache, &dyn Store),
 ) {
     fn listed(read: &Result<Read, RedisFault>) -> Option<(Arc<Listed>, Server)> {
-        let Read { envelope, view } = read.as_ref().ok()?;
+        let Read { envelope, view, .. } = read.as_ref().ok()?;
         Some((envelope.as_ref()?.dependencies.clone()?, view.server))
     }
     // The values of one run have the same list, which is checked once.
@@ -180,12 +187,29 @@ async fn ask_subscription(cache: &Cache, reading: &mut [Reading<'_>]) {
     };
     _ = Box::pin(tokio::time::timeout(cache.engine.config.redis_timeout, store.catch_up())).await;
     for reading in reading.iter_mut().filter(|it| is_doubted(it)) {
-        reading.best = cache.copy(&reading.lookup.target).filter(|(_, it)| it.is_trusted());
+        reading.best = cache.copy(&reading.lookup.target, Freshness::is_trusted);
     }
 }
 
 impl Reading<'_> {
-    fn take_in(&mut self, cache: &Cache, Read { envelope, view }: &Read, asked: Moment) {
+    fn query(&self) -> Option<Query<'_>> {
+        let claim = self.lookup.claim.as_ref().map(|sent| &sent.claim);
+        Some(Query { at: &self.lookup.target.at, field: self.field?, claim })
+    }
+
+    /// Keeps the claim that went with the read, if that was granted and guessed its stamp rightly.
+    fn take_grant(&mut self, cache: &Cache, Read { view, grant, .. }: &Read) {
+        if view.seen != Seen::Nothing {
+            cache.instance.misses.count_hit();
+        }
+        let Some(grant) = *grant else { return self.lookup.claim = None };
+        self.lookup.take_grant(cache, grant);
+        if view.stamp != Some(grant.stamp) {
+            self.lookup.release_claim(cache);
+        }
+    }
+
+    fn take_in(&mut self, cache: &Cache, Read { envelope, view, .. }: &Read, asked: Moment) {
         self.lookup.last_read.view = Some(*view);
         let dependencies = std::mem::take(&mut self.dependencies);
         let stored = envelope.as_ref().and_then(|it| self.open(cache, (it, dependencies), asked));
@@ -219,11 +243,11 @@ impl Reading<'_> {
     /// The store has failed, so the copy is the best that there is.
     fn fall_back(&mut self, cache: &Cache, fault: RedisFault) {
         self.lookup.last_read.view = None;
+        self.lookup.release_claim(cache);
         // Owing the store a replay is no outage, and excuses no unchecked copy.
-        let will_do =
-            |(_, it): &(Record, Freshness)| fault != RedisFault::Behind || it.is_trusted();
+        let will_do = |it: &Freshness| fault != RedisFault::Behind || it.is_trusted();
         // An invalidation may have come while the store kept us waiting.
-        self.best = cache.copy(&self.lookup.target).filter(will_do);
+        self.best = cache.copy(&self.lookup.target, will_do);
     }
 
     /// The envelope's value, unless it does not decode exactly.

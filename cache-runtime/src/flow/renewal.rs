@@ -14,12 +14,12 @@ use crate::tasks::Tasks;
 /// Claims in one request. Each request is answered before the next, so that none waits long.
 const SLICE: usize = 1024;
 
-/// What is known of a claim that has been sent, until its load is settled.
+/// A claim that has been sent, until its load is settled.
 #[derive(Clone, Copy)]
-pub(super) enum SentClaim {
-    /// The server may yet run it, even after a release.
-    Unanswered(Claim),
-    Granted(Grant),
+pub(super) struct SentClaim {
+    pub(super) claim: Claim,
+    /// Without one the server may yet run it, even after a release.
+    pub(super) grant: Option<Grant>,
 }
 
 /// The claims of this runtime's running loads. One task renews them all, off the application's
@@ -60,8 +60,7 @@ impl Renewals {
     }
 
     /// Frees the lease of a claim whose load was not settled. If that fails, it runs out by itself.
-    pub(super) fn release(self: &Arc<Self>, at: &Address, sent: SentClaim) {
-        let (SentClaim::Unanswered(claim) | SentClaim::Granted(Grant { claim, .. })) = sent;
+    pub(super) fn release(self: &Arc<Self>, at: &Address, SentClaim { claim, grant }: SentClaim) {
         self.remove(&claim);
         if !self.store.is_up() {
             return;
@@ -69,7 +68,7 @@ impl Renewals {
         let (renewals, release) = (self.clone(), [(at.clone(), released(claim))]);
         self.tasks.finish(async move {
             renewals.renew(&release).await;
-            if let SentClaim::Unanswered(_) = sent {
+            if grant.is_none() {
                 sleep(renewals.redis_timeout).await;
                 renewals.renew(&release).await;
             }

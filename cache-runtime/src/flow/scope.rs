@@ -144,12 +144,10 @@ pub(super) fn unscoped_engine() -> Option<&'static Engine> {
 }
 
 /// Looks for a hit on the current engine. There is none inside a transaction.
-pub(super) fn with_scoped_engine(look: impl FnOnce(&Engine)) {
-    _ = SCOPE.try_with(|scope| {
+pub(super) fn with_scoped_engine<T>(look: impl FnOnce(&Engine) -> Option<T>) -> Option<T> {
+    let look = |scope: &RefCell<Scope>| {
         let scope = scope.borrow();
-        let engine = scope.engine.as_ref().or_else(|| global());
-        if let (Some(engine), None) = (engine, &scope.transaction) {
-            look(engine);
-        }
-    });
+        look(scope.engine.as_ref().or_else(|| global()).filter(|_| scope.transaction.is_none())?)
+    };
+    SCOPE.try_with(look).ok()?
 }

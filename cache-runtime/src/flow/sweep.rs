@@ -15,7 +15,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// A key that is in use is reloaded within this, and then keeps its place and its count of makeshifts.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) fn end_of_use(record: &Record, policy: &Policy) -> Moment {
+pub(super) fn end_of_use<V>(record: &Record<V>, policy: &Policy) -> Moment {
     record.fresh_until + policy.grace(record.class).longest() + LINGER
 }
 
@@ -40,7 +40,7 @@ fn sweep(local: &LocalTier, has_risen: bool) {
             }
             let end = |copy: &LocalCopy| {
                 let is_current = function.is_current(copy);
-                if is_current { end_of_use(&copy.record, &instance.policy) } else { Moment::PAST }
+                if is_current { end_of_use(&copy.facts(), &instance.policy) } else { Moment::PAST }
             };
             instance.copies.sweep(local.clock.now(), end);
         }

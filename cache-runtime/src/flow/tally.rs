@@ -45,7 +45,7 @@ impl Tallies {
     }
 
     #[inline]
-    pub(super) fn count_hit(&self, thread: usize, hit: Hit, call: Called<'_>) {
+    pub(super) fn count_hit<'a>(&self, thread: usize, hit: Hit, call: impl FnOnce() -> Called<'a>) {
         let tally = if let Some(tally) = self.own.get(thread) {
             tally.hits[hit as usize].raise_alone();
             tally
@@ -58,7 +58,7 @@ impl Tallies {
 
     /// For a call that was not a local hit.
     pub(super) fn count_call(&self, thread: usize, call: Called<'_>) {
-        self.own.get(thread).unwrap_or(&self.shared).count(call);
+        self.own.get(thread).unwrap_or(&self.shared).count(|| call);
     }
 
     pub(super) fn hits(&self, hit: Hit) -> u64 {
@@ -68,16 +68,16 @@ impl Tallies {
 
 impl Tally {
     #[inline]
-    fn count(&self, call: Called<'_>) {
+    fn count<'a>(&self, call: impl FnOnce() -> Called<'a>) {
         match self.left.load(Relaxed).checked_sub(1) {
             Some(left) => self.left.store(left, Relaxed),
-            None => self.sample(call.engine, call.function, call.key),
+            None => self.sample(call()),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn sample(&self, engine: &Engine, function: usize, key: &[u64]) {
+    fn sample(&self, Called { engine, function, key }: Called<'_>) {
         let calls = self.passed_over.load(Relaxed) + 1;
         let gap = engine.hotspot.as_ref().map_or(u32::MAX, |it| it.sample(function, key, calls));
         self.passed_over.store(gap - 1, Relaxed);

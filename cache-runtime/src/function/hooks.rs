@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::key::{Key, KeyError};
+use crate::local::NewTable;
 use crate::payload::Codec;
 
 /// What is inside `Ok`, or a function's whole output, with its type erased.
@@ -47,6 +48,8 @@ pub struct Hooks {
     pub null: Option<fn() -> Value>,
     /// Absent under `tier = "local"`.
     pub codec: Option<Codec>,
+    /// Makes the table for its copies.
+    pub(crate) table: NewTable,
     /// The `ttl_from` option.
     pub ttl_from: Option<Measure<Duration>>,
     /// The `tags_from` option.

@@ -1,7 +1,6 @@
 //! The entries, tags and functions that a value was made from, as its process keeps track of them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::floors::{Floors, SubjectFloor};
 use super::order::{Tick, any_above};
@@ -80,17 +79,6 @@ impl DependencySet {
 #[derive(Clone, Default)]
 pub(crate) struct Dependencies(Option<Arc<Box<[Dependency]>>>);
 
-/// The count of [`Floors::raises`] at which a copy's dependencies were last found current. It is
-/// kept in the copy, so that a hit need not go to their list.
-pub(crate) struct CheckedAt(AtomicU32);
-
-impl Default for CheckedAt {
-    /// Never, since the count is always even.
-    fn default() -> Self {
-        Self(AtomicU32::new(1))
-    }
-}
-
 impl FromIterator<Dependency> for Dependencies {
     fn from_iter<I: IntoIterator<Item = Dependency>>(members: I) -> Self {
         let members = Box::<[_]>::from_iter(members);
@@ -133,21 +121,6 @@ impl Dependencies {
     /// Whether none has been invalidated.
     pub(crate) fn are_current(&self) -> bool {
         self.members().iter().all(Dependency::is_current)
-    }
-
-    /// The same for a hit. It looks at them only once after any floor has risen.
-    #[inline]
-    pub(crate) fn are_still_current(&self, checked_at: &CheckedAt, floors: &Floors) -> bool {
-        self.is_empty() || {
-            let raises = floors.raises();
-            checked_at.0.load(Ordering::Relaxed) == raises || self.recheck(checked_at, raises)
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn recheck(&self, checked_at: &CheckedAt, raises: u32) -> bool {
-        self.are_current().then(|| checked_at.0.store(raises, Ordering::Relaxed)).is_some()
     }
 
     /// Waits until one is invalidated.

@@ -22,8 +22,6 @@ pub(super) struct SubjectFloor {
 
 #[derive(Default)]
 pub(crate) struct Floors {
-    /// The highest of them.
-    highest: Floor,
     /// Steps by two after any of them has risen.
     raises: AtomicU32,
     table: Mutex<Table>,
@@ -81,7 +79,7 @@ impl Floors {
         }
         let mut table = self.table.lock();
         let floors = tags.iter().map(|tag| table.find_or_add(Subject::Tag(tag.clone())));
-        TagFloors(Some(Arc::new(floors.collect())))
+        TagFloors(Some(floors.collect()))
     }
 
     /// A dependency that the subject's next invalidation outdates.
@@ -105,8 +103,7 @@ impl Floors {
         let to = ticker.advance();
         let own = table.floor_to_raise(change.subject(), to);
         for raised in own.iter().chain(is_anything_held.then_some(&table.anything)) {
-            // First, so that whoever the floor wakes finds no hit either.
-            self.highest.raise(to);
+            // Before the waking, so that whoever wakes finds no hit either.
             raised.floor.raise_then(to, || _ = self.raises.fetch_add(2, Ordering::AcqRel));
         }
         own.is_some() || is_anything_held
@@ -117,13 +114,6 @@ impl Floors {
         self.raises.load(Ordering::Acquire)
     }
 
-    /// Whether one of `tags` has invalidated a value as of this tick.
-    #[inline]
-    pub(crate) fn outdate(&self, tags: &TagFloors, as_of: Tick) -> bool {
-        // A value that is later than every floor spares a hit the way to its own.
-        tags.0.is_some() && as_of < self.highest.get() && as_of < tags.highest()
-    }
-
     pub(crate) fn watch(self: &Arc<Self>, ticker: &Ticker) -> Watch {
         let (mut table, began) = (self.table.lock(), ticker.take());
         table.watches.insert(began);
@@ -131,11 +121,36 @@ impl Floors {
     }
 }
 
-/// The floors of one value's `tags`. The box makes the pointer thin, which keeps every copy small.
+/// The count of [`Floors::raises`] at which a copy was last found to be above its floors. It is kept
+/// in the copy, so that a hit need not go to them.
+pub(crate) struct CheckedAt(AtomicU32);
+
+impl Default for CheckedAt {
+    /// Never, since the count is always even.
+    fn default() -> Self {
+        Self(AtomicU32::new(1))
+    }
+}
+
+impl CheckedAt {
+    /// What `check` says, which is asked only if a floor has risen since it last held.
+    #[inline]
+    pub(crate) fn holds(&self, floors: &Floors, check: impl FnOnce() -> bool) -> bool {
+        let raises = floors.raises();
+        self.0.load(Ordering::Relaxed) == raises
+            || check().then(|| self.0.store(raises, Ordering::Relaxed)).is_some()
+    }
+}
+
+/// The floors of one value's `tags`.
 #[derive(Clone, Default)]
-pub(crate) struct TagFloors(Option<Arc<Box<[Arc<SubjectFloor>]>>>);
+pub(crate) struct TagFloors(Option<Arc<[Arc<SubjectFloor>]>>);
 
 impl TagFloors {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Floor> {
         self.all().iter().map(|tag| &tag.floor)
     }
@@ -150,7 +165,7 @@ impl TagFloors {
     }
 
     fn all(&self) -> &[Arc<SubjectFloor>] {
-        self.0.as_deref().map_or(&[], |floors| floors)
+        self.0.as_deref().unwrap_or_default()
     }
 }
 

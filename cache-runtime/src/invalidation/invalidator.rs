@@ -57,21 +57,31 @@ pub(crate) struct Promise {
 
 impl Promise {
     /// Applies and sends them, and then repeats them if that is configured.
-    pub(crate) async fn send(mut self) -> Result<(), Error> {
+    pub(crate) async fn send(self) -> Result<(), Error> {
+        let sent = self.invalidator.send(&self.changes).await;
+        self.leave_to_repeat().await;
+        Ok(sent?)
+    }
+
+    /// As [`Self::send`], for changes that the store has taken with a fill.
+    pub(crate) async fn confirm(self) {
+        self.changes.iter().for_each(&self.invalidator.reach.process);
+        self.leave_to_repeat().await;
+    }
+
+    async fn leave_to_repeat(mut self) {
         let invalidator = &self.invalidator;
-        let sent = invalidator.send(&self.changes).await;
         if !invalidator.again_after.is_zero() {
             let due = invalidator.clock.now() + invalidator.again_after;
             while !self.changes.is_empty() {
                 let slice = self.changes.len().saturating_sub(SLICE)..;
-                invalidator.wait_for_room(self.changes[slice.clone()].len()).await;
+                Box::pin(invalidator.wait_for_room(self.changes[slice.clone()].len())).await;
                 let changes: Vec<_> = self.changes.drain(slice).collect();
                 invalidator.repeat(&changes, due);
                 invalidator.promised.fetch_sub(changes.len(), Ordering::AcqRel);
             }
         }
         self.withdraw();
-        Ok(sent?)
     }
 
     /// Ends it without sending anything more.

@@ -16,10 +16,8 @@ mod sending;
 mod transaction;
 
 pub(crate) use self::backlog::Backlog;
-pub(crate) use self::dependencies::{
-    CheckedAt, Dependencies, Dependency, DependencySet, MOST_DEPENDENCIES,
-};
-pub(crate) use self::floors::{Floors, TagFloors, Watch};
+pub(crate) use self::dependencies::{Dependencies, Dependency, DependencySet, MOST_DEPENDENCIES};
+pub(crate) use self::floors::{CheckedAt, Floors, TagFloors, Watch};
 pub(crate) use self::invalidator::{Invalidator, Reach};
 pub(crate) use self::order::{Floor, Tick, Ticker, any_above};
 pub(crate) use self::queue::Overflow;

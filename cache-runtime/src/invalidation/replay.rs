@@ -9,8 +9,8 @@ use super::queue::QUEUE_LIMIT;
 use crate::envelope::Stamp;
 use crate::error::RedisFault;
 use crate::store::{
-    Address, Change, Claim, Claimed, Each, Field, Pending, PendingEach, ProcessId, Read, Server,
-    Settled, Settlement, Store, Subject, pick,
+    Address, Change, Claim, Claimed, Each, Effect, Pending, PendingEach, ProcessId, Query, Read,
+    Server, Settled, Settlement, Store, Subject, pick,
 };
 
 /// The changes in one request. A burst then leaves room for calls between its requests.
@@ -128,8 +128,8 @@ impl Replaying {
 }
 
 impl Store for Replaying {
-    fn read<'a>(&'a self, keys: &'a [(&'a Address, Field)]) -> PendingEach<'a, Read> {
-        Box::pin(self.unless_owed(keys, |(at, _)| at, |server, keys| server.read(keys)))
+    fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read> {
+        Box::pin(self.unless_owed(keys, |query| query.at, |server, keys| server.read(keys)))
     }
 
     fn claim<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, Claimed> {
@@ -137,7 +137,16 @@ impl Store for Replaying {
     }
 
     fn settle<'a>(&'a self, loads: &'a [Settlement<'a>]) -> PendingEach<'a, Settled> {
-        Box::pin(self.unless_owed(loads, |load| load.at, |server, loads| server.settle(loads)))
+        Box::pin(async move {
+            let masters = self.backlog.masters();
+            let settled =
+                self.unless_owed(loads, |load| load.at, |server, loads| server.settle(loads)).await;
+            for (load, _) in loads.iter().zip(&settled).filter(|it| *it.1 == Ok(Settled::Replaced))
+            {
+                self.backlog.taken([load.at.change(Effect::Drop)].into_iter(), masters);
+            }
+            settled
+        })
     }
 
     fn renew<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, ()> {

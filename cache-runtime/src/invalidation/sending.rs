@@ -19,10 +19,10 @@ struct Sends {
 }
 
 /// Lasts until the changes have been applied again, or are to be repeated.
-pub(super) struct InFlight<'a>(&'a Sending, u64);
+pub(crate) struct InFlight<'a>(&'a Sending, u64);
 
 impl Sending {
-    pub(super) fn begin(&self, changes: &[Change]) -> InFlight<'_> {
+    pub(crate) fn begin(&self, changes: &[Change]) -> InFlight<'_> {
         let subjects = changes.iter().map(Change::subject).collect();
         let Sends { subjects: by_serial, serial } = &mut *self.0.lock();
         *serial += 1;

@@ -11,6 +11,8 @@ use super::index::Ticket;
 /// The short queue holds one part in this many, by weight.
 const SHORT_SHARE: usize = 10;
 const MOST_USES: u8 = 3;
+/// Bytes. Weights only divide the queues, so they may be rough.
+const UNIT: usize = 64;
 
 /// How often a copy has been used since eviction last looked at it.
 #[derive(Default)]
@@ -45,13 +47,13 @@ pub(super) struct Place {
     pub(super) ticket: Ticket,
     /// Whose copy it is.
     pub(super) member: u32,
-    /// As it was when the key came.
-    weight: u32,
+    /// In [`UNIT`]s, as it was when the key came.
+    weight: u16,
 }
 
 impl Place {
     pub(super) fn new(ticket: Ticket, member: u32, weight: usize) -> Self {
-        Self { ticket, member, weight: weight.try_into().unwrap_or(u32::MAX) }
+        Self { ticket, member, weight: weight.div_ceil(UNIT).try_into().unwrap_or(u16::MAX) }
     }
 
     /// For a limit on the number of copies.
@@ -68,18 +70,18 @@ struct Queue {
 
 impl Queue {
     fn push(&mut self, place: Place) {
-        self.weight += place.weight as usize;
+        self.weight += usize::from(place.weight);
         self.places.push_back(place);
     }
 
     fn pop(&mut self) -> Option<Place> {
-        self.places.pop_front().inspect(|place| self.weight -= place.weight as usize)
+        self.places.pop_front().inspect(|place| self.weight -= usize::from(place.weight))
     }
 
     fn retain(&mut self, keep: impl Fn(Place) -> bool) {
         self.places.retain(|place| keep(*place));
         self.places.shrink_to(2 * self.places.len());
-        self.weight = self.places.iter().map(|place| place.weight as usize).sum();
+        self.weight = self.places.iter().map(|place| usize::from(place.weight)).sum();
     }
 }
 
@@ -162,13 +164,13 @@ impl Queues {
     }
 
     fn ghost(&mut self, ticket: Ticket) -> Option<&mut u16> {
-        let place = ((ticket.hash() & 0xffff_ffff) * self.ghosts.len() as u64) >> 32;
+        let place = (u64::from(ticket.hash()) * self.ghosts.len() as u64) >> 32;
         self.ghosts.get_mut(usize::try_from(place).ok()?)
     }
 }
 
-/// Never zero, and made of bits that do not choose its place.
+/// Never zero, and made of the bits that least choose its place.
 fn fingerprint(ticket: Ticket) -> u16 {
-    let [high, _, _, low, ..] = ticket.hash().to_be_bytes();
+    let [.., high, low] = ticket.hash().to_be_bytes();
     u16::from_be_bytes([high, low]).max(1)
 }

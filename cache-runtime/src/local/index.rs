@@ -1,87 +1,115 @@
 //! How copies are found: by a key's words, or by the ticket that stands for it in a queue.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
 use papaya::Equivalent;
-use smallvec::SmallVec;
 
 /// Not `foldhash::fast`: under about one seed in 2,000 it crowds consecutive ids so closely that
 /// the map rebuilds itself for ever.
-pub(super) type Seed = foldhash::quality::SeedableRandomState;
+type Seed = foldhash::quality::SeedableRandomState;
 
-/// The bits of a ticket that tell one stay of a key from the next. The map does not see them.
-const SERIAL_SHIFT: u32 = 40;
-const SERIAL_BITS: u64 = 0xffff << SERIAL_SHIFT;
+/// One for all tables, so that a hit can hash its key while it is still on the way to its table.
+static SEED: LazyLock<Seed> = LazyLock::new(Seed::random);
 
-/// A key's hash with a serial number.
+/// Names one stay of a key in a table. Its fields are small, since each entry has it twice.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Ticket(u64);
+pub(crate) struct Ticket {
+    hash: [u8; 4],
+    serial: u16,
+}
 
 impl Ticket {
-    #[inline]
-    pub(super) fn hash(self) -> u64 {
-        self.0 & !SERIAL_BITS
+    pub(super) fn hash(self) -> u32 {
+        u32::from_ne_bytes(self.hash)
     }
 }
 
-/// A key in the map. A UUID, a small struct or a string of up to 60 bytes needs no second allocation.
-pub(super) struct Stored {
-    words: SmallVec<[u64; 8]>,
-    pub(super) ticket: Ticket,
+/// A key in a table. One or two numbers need no second allocation.
+pub(crate) enum Stored {
+    Short { ticket: Ticket, length: u8, words: [u64; 2] },
+    Long { ticket: Ticket, words: Box<[u64]> },
+}
+
+impl Stored {
+    pub(super) const MOST_SHORT: usize = 2;
+
+    pub(super) fn new(words: &[u64], ticket: Ticket) -> Self {
+        match *words {
+            [] => Self::Short { ticket, length: 0, words: [0; 2] },
+            [only] => Self::Short { ticket, length: 1, words: [only, 0] },
+            [first, second] => Self::Short { ticket, length: 2, words: [first, second] },
+            _ => Self::Long { ticket, words: words.into() },
+        }
+    }
+
+    pub(super) fn ticket(&self) -> Ticket {
+        let (Self::Short { ticket, .. } | Self::Long { ticket, .. }) = self;
+        *ticket
+    }
+
+    #[inline]
+    fn words(&self) -> &[u64] {
+        match self {
+            Self::Short { length, words, .. } => &words[..usize::from(*length).min(2)],
+            Self::Long { words, .. } => words,
+        }
+    }
 }
 
 /// A key on a caller's stack.
 #[derive(Clone, Copy)]
-pub(super) struct Sought<'a> {
-    words: &'a [u64],
-    hash: u64,
+pub(crate) struct Sought<'a> {
+    pub(crate) words: &'a [u64],
+    hash: u32,
 }
 
 impl<'a> Sought<'a> {
     #[inline]
-    pub(super) fn new(words: &'a [u64], seed: &Seed) -> Self {
+    pub(crate) fn new(words: &'a [u64]) -> Self {
+        Self::seeded(words, &SEED)
+    }
+
+    #[inline]
+    fn seeded(words: &'a [u64], seed: &Seed) -> Self {
         let mut hasher = seed.build_hasher();
-        let (pairs, last) = words.as_chunks();
-        for &[low, high] in pairs {
-            hasher.write_u128(u128::from(high) << 64 | u128::from(low));
+        let mut write =
+            |low: u64, high: u64| hasher.write_u128(u128::from(high) << 64 | u128::from(low));
+        if let [only] = *words {
+            write(only, 0);
+        } else {
+            words.chunks(2).for_each(|pair| write(pair[0], pair.get(1).copied().unwrap_or(0)));
         }
-        if let [last] = *last {
-            hasher.write_u128(last.into());
-        }
-        Self { words, hash: hasher.finish() & !SERIAL_BITS }
+        Self { words, hash: (hasher.finish() >> 32) as u32 }
     }
 
     pub(super) fn ticket(self, serial: u16) -> Ticket {
-        Ticket(self.hash | u64::from(serial) << SERIAL_SHIFT)
-    }
-
-    pub(super) fn stored(self, ticket: Ticket) -> Stored {
-        Stored { words: SmallVec::from_slice(self.words), ticket }
+        Ticket { hash: self.hash.to_ne_bytes(), serial }
     }
 }
 
 impl Hash for Sought<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash);
+        hasher.write_u32(self.hash);
     }
 }
 
 impl Hash for Ticket {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(Self::hash(*self));
+        hasher.write_u32(Self::hash(*self));
     }
 }
 
 impl Hash for Stored {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        Hash::hash(&self.ticket, hasher);
+        Hash::hash(&self.ticket(), hasher);
     }
 }
 
 impl PartialEq for Stored {
     fn eq(&self, other: &Self) -> bool {
-        self.words == other.words
+        self.words() == other.words()
     }
 }
 
@@ -90,15 +118,23 @@ impl Eq for Stored {}
 impl Equivalent<Stored> for Sought<'_> {
     #[inline]
     fn equivalent(&self, stored: &Stored) -> bool {
-        // For a few words a loop beats the call to `memcmp` that slice equality makes.
-        let stored = &stored.words[..];
-        self.words.len() == stored.len() && self.words.iter().zip(stored).all(|(a, b)| a == b)
+        match (self.words, stored) {
+            ([only], Stored::Short { length: 1, words, .. }) => *only == words[0],
+            ([first, second], Stored::Short { length: 2, words, .. }) => {
+                [*first, *second] == *words
+            }
+            // For a few words a loop beats the call to `memcmp` that slice equality makes.
+            (own, _) => {
+                own.len() == stored.words().len()
+                    && own.iter().zip(stored.words()).all(|(a, b)| a == b)
+            }
+        }
     }
 }
 
 impl Equivalent<Stored> for Ticket {
     fn equivalent(&self, stored: &Stored) -> bool {
-        *self == stored.ticket
+        *self == stored.ticket()
     }
 }
 
@@ -107,13 +143,14 @@ impl Equivalent<Stored> for Ticket {
 pub(super) struct Prehashed(u64);
 
 impl Hasher for Prehashed {
+    /// The map takes bits from both ends.
     #[inline]
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
+    fn write_u32(&mut self, hash: u32) {
+        self.0 = u64::from(hash) << 32 | u64::from(hash);
     }
 
     fn write(&mut self, _: &[u8]) {
-        unreachable!("keys write one word");
+        unreachable!("keys write one number");
     }
 
     #[inline]
@@ -133,7 +170,7 @@ mod tests {
         for seed in 0..500u64 {
             let shared = Box::leak(Box::new(foldhash::SharedSeed::from_u64(seed)));
             let seed = Seed::with_seed(seed, shared);
-            let place = |id: u64| Sought::new(&[id << 4], &seed).hash % 2048;
+            let place = |id: u64| Sought::seeded(&[id << 4], &seed).hash % 2048;
             let places: HashSet<_> = (0..1000).map(place).collect();
             // Chance fills 791 of them, give or take 11.
             assert!(places.len() > 730, "1,000 keys crowd into {} places", places.len());

@@ -5,27 +5,34 @@ mod budget;
 mod copy;
 mod eviction;
 mod index;
+mod table;
 pub(crate) mod weight;
 
-use std::hash::BuildHasherDefault;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
+use papaya::{Guard, LocalGuard};
 use parking_lot::Mutex;
 
 pub(crate) use self::budget::Budget;
 use self::budget::bring_forward;
 pub(crate) use self::copy::{Home, LocalCopy, Record};
 use self::eviction::{Place, Queues};
-use self::index::{Prehashed, Seed, Sought, Stored, Ticket};
+pub(crate) use self::index::Sought;
+use self::index::{Stored, Ticket};
+use self::table::Put;
+pub(crate) use self::table::{Found, NewTable, Table, new_table};
 use crate::clock::Moment;
-use crate::envelope::Makeshift;
+use crate::function::AnyValue;
 use crate::key::Key;
 
 /// A copy that is replaced this seldom is freed at once, and not with a batch of others.
 const SELDOM: Duration = Duration::from_millis(50);
+
+/// A sparse table spares most hits a second probe, and its mispredicted branch. That pays while it
+/// fits the processor's cache.
+const MOST_SPARSE: usize = 12_000;
 
 /// What one function may hold, besides its share of the budget.
 #[derive(Clone, Copy, Debug)]
@@ -38,14 +45,13 @@ pub(crate) struct Limits {
 
 /// The copies of one instantiation.
 pub(crate) struct Copies {
-    map: HashMap<Stored, LocalCopy, BuildHasherDefault<Prehashed>>,
-    seed: Seed,
+    pub(crate) table: Box<dyn Table>,
     limits: Limits,
     budget: Arc<Budget>,
     member: u32,
     /// The [`Moment`] at which one of them is next of no use.
     sweep_at: AtomicU64,
-    /// Every write to the map holds this.
+    /// Every write to the table holds this.
     ledger: Mutex<Ledger>,
 }
 
@@ -56,6 +62,8 @@ struct Ledger {
     /// Without those that are marked as removed.
     entries: usize,
     bytes: usize,
+    /// With those.
+    stored: usize,
     evictions: u64,
     /// The number of entries that the table was last sized for.
     room: usize,
@@ -71,12 +79,9 @@ pub(crate) struct Holdings {
 }
 
 impl Copies {
-    pub(crate) fn new(limits: Limits, budget: &Arc<Budget>) -> Arc<Self> {
-        let map =
-            HashMap::builder().hasher(BuildHasherDefault::new()).resize_mode(ResizeMode::Blocking);
+    pub(crate) fn new(table: NewTable, limits: Limits, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new_cyclic(|own| Self {
-            map: map.shared_collector(budget.collector.clone()).build(),
-            seed: Seed::random(),
+            table: table(budget.collector.clone()),
             limits,
             member: budget.add_member(own.clone()),
             budget: budget.clone(),
@@ -85,96 +90,79 @@ impl Copies {
         })
     }
 
-    /// As [`Self::visit`], also giving [`Self::thread`], and also for a copy that is marked as
-    /// removed. It takes no lock, allocates nothing and writes to no shared memory.
-    #[inline]
-    pub(crate) fn with(&self, key: &[u64], look: impl FnOnce(&LocalCopy, usize)) {
-        let guard = self.map.guard();
-        if let Some(copy) = self.map.get(&self.seek(key), &guard) {
-            look(copy, guard.thread_id());
-        }
-    }
-
     /// A small number that no other living thread has.
     pub(crate) fn thread(&self) -> usize {
-        self.map.guard().thread_id()
+        self.guard().thread_id()
     }
 
     /// Looks at a key's copy, if there is one.
-    pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(&LocalCopy) -> T) -> Option<T> {
-        self.find_living(key, &self.map.guard()).map(|(_, copy)| look(copy))
+    pub(crate) fn visit<T>(&self, key: &Key, look: impl FnOnce(Found<'_>) -> T) -> Option<T> {
+        self.find_living(key, &self.guard()).map(look)
+    }
+
+    /// Lets hits take the key's copy for as long as `until` says of it.
+    pub(crate) fn quiet(&self, key: &Key, until: impl Fn(&LocalCopy) -> Moment) {
+        self.visit(key, |Found { copy, .. }| {
+            if until(copy) != copy.quiet_until() {
+                // Or this could undo an `expire` that has come since it was worked out.
+                let _ledger = self.ledger.lock();
+                copy.set_quiet_until(until(copy));
+            }
+        });
     }
 
     /// Has the key's next call look at more than its copy.
     pub(crate) fn end_quiet(&self, key: &Key) {
-        self.visit(key, |copy| copy.set_quiet_until(Moment::PAST));
+        self.visit(key, |found| found.copy.set_quiet_until(Moment::PAST));
     }
 
-    /// Keeps `copy` if it `is_current`, unless a later one is there. That is asked after any removal
-    /// that does not see the copy.
-    pub(crate) fn insert(&self, key: &Key, mut copy: LocalCopy, is_current: impl FnOnce() -> bool) {
-        let guard = self.map.guard();
-        let mut ledger = self.ledger.lock();
-        let old = self.find(key, &guard);
-        let is_later = |old: &LocalCopy| !old.is_removed() && old.record.as_of > copy.record.as_of;
-        if !is_current() || old.is_some_and(|(_, old)| is_later(old)) {
-            return;
+    /// Keeps `copy` with a clone of `value` if it `is_current`, unless a later one is there. That is
+    /// asked after any removal that does not see the copy.
+    pub(crate) fn insert(
+        &self,
+        key: &Key,
+        (copy, value): (LocalCopy, &AnyValue),
+        now: Moment,
+        is_current: &dyn Fn() -> bool,
+    ) {
+        if copy.weight() > self.limits.bytes || self.charge_for(&copy) > self.budget.limit() {
+            return self.remove_if(key, |old| old.as_of <= copy.as_of && is_current());
         }
-        if copy.weight > self.limits.bytes || self.charge_for(&copy) > self.budget.limit() {
-            return old.into_iter().for_each(|(_, old)| self.mark_removed(old, &mut ledger));
-        }
-
-        let (key, now) = (self.seek(key.words()), copy.record.checked);
-        // A key that comes back before a sweep keeps its place.
-        let is_new = old.is_none();
-        let ticket = old.map_or_else(|| self.new_ticket(key, &mut ledger, &guard), |(it, _)| it);
-        let place = Place::new(ticket, self.member, self.charge_for(&copy));
-        ledger.entries += 1;
-        ledger.bytes += copy.weight;
-        self.budget.charge(self.charge_for(&copy));
-        copy.uses = old.map(|(_, old)| old.uses.clone()).unwrap_or_default();
-        self.map.insert(key.stored(ticket), copy, &guard);
-        if let Some((_, old)) = old {
-            let is_seldom =
-                ledger.last_replaced.replace(now).is_none_or(|it| now.since(it) > SELDOM);
-            self.write_off(old, &mut ledger, &guard);
-            if is_seldom {
+        let (guard, mut copy) = (self.guard(), Some(copy));
+        self.table.offer(value, &guard, &mut |put| {
+            let mut ledger = self.ledger.lock();
+            let old = self.table.find(Sought::new(key.words()), &guard);
+            let is_latest = |new: &LocalCopy| {
+                old.is_none_or(|old| old.copy.is_removed() || old.copy.as_of <= new.as_of)
+            };
+            let Some(copy) = copy.take().filter(|copy| is_latest(copy) && is_current()) else {
+                return;
+            };
+            let new = self.put_in(key, (copy, put), old, &mut ledger, &guard);
+            let is_seldom = |last: Option<Moment>| last.is_none_or(|it| now.since(it) > SELDOM);
+            if old.is_some() && is_seldom(ledger.last_replaced.replace(now)) {
                 guard.flush();
             }
-        }
-        if self.limits.entries < usize::MAX || self.limits.bytes < usize::MAX {
-            self.keep_own_limits(is_new.then_some(place), &mut ledger, &guard);
-        }
-        drop(ledger);
-        self.budget.make_room(is_new.then_some(place));
+            drop(ledger);
+            self.budget.make_room(new);
+        });
     }
 
     /// Removes a key's copy if it is `outdated`. The next sweep frees it.
-    pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&Record) -> bool) {
-        let guard = self.map.guard();
+    pub(crate) fn remove_if(&self, key: &Key, outdated: impl FnOnce(&LocalCopy) -> bool) {
+        let guard = self.guard();
         let mut ledger = self.ledger.lock();
-        if let Some((_, copy)) =
-            self.find_living(key, &guard).filter(|(_, it)| outdated(&it.record))
-        {
-            self.mark_removed(copy, &mut ledger);
+        if let Some(found) = self.find_living(key, &guard).filter(|it| outdated(it.copy)) {
+            self.mark_removed(found.copy, &mut ledger);
         }
     }
 
     /// Ends the freshness of a key's copy at `moment`, unless it ends sooner.
     pub(crate) fn expire(&self, key: &Key, moment: Moment) {
-        let guard = self.map.guard();
+        let guard = self.guard();
         let _ledger = self.ledger.lock();
-        if let Some((ticket, old)) = self.find_living(key, &guard) {
-            let record = Record {
-                fresh_until: old.record.fresh_until.min(moment),
-                makeshift: old.record.makeshift.or(Some(Makeshift::EXPIRED)),
-                ..old.record.clone()
-            };
-            let mut copy = LocalCopy::new(record, old.tags.clone(), old.weight, Moment::PAST);
-            copy.uses = old.uses.clone();
-            self.map.insert(self.seek(key.words()).stored(ticket), copy, &guard);
-            // The old one holds the value too.
-            guard.flush();
+        if let Some(found) = self.find_living(key, &guard) {
+            found.copy.expire(moment);
             self.sweep_by(Moment::PAST);
         }
     }
@@ -188,24 +176,23 @@ impl Copies {
 
     /// If a sweep is due, frees each copy that has been removed, or is past the `end` of its use.
     pub(crate) fn sweep(&self, now: Moment, end: impl Fn(&LocalCopy) -> Moment) {
-        let guard = self.map.guard();
+        let guard = self.guard();
         let due = Moment(self.sweep_at.load(Ordering::SeqCst));
         if due > now {
             return self.budget.sweep_by(due);
         }
         self.sweep_at.store(Moment::NEVER.0, Ordering::SeqCst);
         let mut next = Moment::NEVER;
-        for (stored, copy) in self.map.iter(&guard) {
+        self.table.for_each(&guard, &mut |ticket, copy| {
             let end = if copy.is_removed() { Moment::PAST } else { end(copy) };
             if end > now {
-                next = next.min(end);
-                continue;
+                return next = next.min(end);
             }
             let mut ledger = self.ledger.lock();
-            if self.map.get(&stored.ticket, &guard).is_some_and(|it| std::ptr::eq(it, copy)) {
-                self.take_out(stored.ticket, &mut ledger, &guard);
+            if self.table.at(ticket, &guard).is_some_and(|it| std::ptr::eq(it, copy)) {
+                self.take_out(ticket, &mut ledger, &guard);
             }
-        }
+        });
         guard.flush();
         self.sweep_by(next);
     }
@@ -217,18 +204,42 @@ impl Copies {
 
     /// Whether the copy had a use to spend; `None` if it has gone.
     fn spend_use(&self, place: Place) -> Option<bool> {
-        self.at(place, &self.map.guard()).map(LocalCopy::spend_use)
+        self.at(place, &self.guard()).map(LocalCopy::spend_use)
     }
 
     fn holds(&self, place: Place) -> bool {
-        self.at(place, &self.map.guard()).is_some()
+        self.at(place, &self.guard()).is_some()
     }
 
     fn evict(&self, place: Place) {
-        let guard = self.map.guard();
+        let guard = self.guard();
         let mut ledger = self.ledger.lock();
         ledger.evictions += 1;
         self.take_out(place.ticket, &mut ledger, &guard);
+    }
+
+    /// Returns the copy's place, unless it takes that of the `old` one.
+    fn put_in(
+        &self,
+        key: &Key,
+        (mut copy, put): (LocalCopy, Put<'_>),
+        old: Option<Found<'_>>,
+        ledger: &mut Ledger,
+        guard: &LocalGuard<'_>,
+    ) -> Option<Place> {
+        let ticket = old.map_or_else(|| self.new_ticket(key, ledger, guard), |old| old.ticket);
+        let place = old.is_none().then(|| Place::new(ticket, self.member, self.charge_for(&copy)));
+        ledger.stored += 1;
+        ledger.entries += 1;
+        ledger.bytes += copy.weight();
+        self.budget.charge(self.charge_for(&copy));
+        copy.uses = old.map(|old| old.copy.uses.clone()).unwrap_or_default();
+        put(Stored::new(key.words(), ticket), copy);
+        old.inspect(|old| self.write_off(old.copy, ledger, guard));
+        if self.limits.entries < usize::MAX || self.limits.bytes < usize::MAX {
+            self.keep_own_limits(place, ledger, guard);
+        }
+        place
     }
 
     fn keep_own_limits(&self, new: Option<Place>, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
@@ -242,67 +253,61 @@ impl Copies {
             ledger.evictions += 1;
             self.take_out(victim.ticket, ledger, guard);
         }
-        ledger.queues.tidy(self.map.len(), |place| self.at(place, guard).is_some());
+        ledger.queues.tidy(ledger.stored, |place| self.at(place, guard).is_some());
     }
 
-    fn new_ticket(&self, key: Sought<'_>, ledger: &mut Ledger, guard: &impl Guard) -> Ticket {
+    fn new_ticket(&self, key: &Key, ledger: &mut Ledger, guard: &LocalGuard<'_>) -> Ticket {
         if ledger.entries > ledger.room {
-            // A sparse table spares most hits a second probe, and its mispredicted branch.
-            ledger.room = ledger.entries + ledger.entries / 4;
-            self.map.reserve(ledger.entries * 3 / 2, guard);
+            ledger.room = ledger.entries + ledger.entries / 8;
+            let spare =
+                if ledger.entries < MOST_SPARSE { 3 * ledger.entries } else { ledger.entries / 2 };
+            self.table.reserve(spare, guard);
+            // The table that it has outgrown.
+            guard.flush();
         }
         ledger.serial = ledger.serial.wrapping_add(1);
-        key.ticket(ledger.serial)
+        Sought::new(key.words()).ticket(ledger.serial)
     }
 
-    fn take_out(&self, ticket: Ticket, ledger: &mut Ledger, guard: &impl Guard) {
-        if let Some(copy) = self.map.remove(&ticket, guard) {
+    fn take_out(&self, ticket: Ticket, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
+        if let Some(copy) = self.table.remove(ticket, guard) {
             self.write_off(copy, ledger, guard);
         }
     }
 
-    /// For a copy that has left the map.
-    fn write_off(&self, copy: &LocalCopy, ledger: &mut Ledger, guard: &impl Guard) {
+    /// For a copy that has left the table.
+    fn write_off(&self, copy: &LocalCopy, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
+        ledger.stored -= 1;
         if !copy.is_removed() {
             ledger.entries -= 1;
-            ledger.bytes -= copy.weight;
+            ledger.bytes -= copy.weight();
         }
         self.budget.refund(self.charge_for(copy), guard);
     }
 
-    /// It stays in the map and in the budget, so that it is not this thread that must free it.
+    /// It stays in the table and in the budget, so that it is not this thread that must free it.
     fn mark_removed(&self, copy: &LocalCopy, ledger: &mut Ledger) {
         if !copy.is_removed() {
             copy.mark_removed();
             ledger.entries -= 1;
-            ledger.bytes -= copy.weight;
+            ledger.bytes -= copy.weight();
             self.sweep_by(Moment::PAST);
         }
     }
 
     fn charge_for(&self, copy: &LocalCopy) -> usize {
-        copy.weight.saturating_add(self.limits.surcharge)
-    }
-
-    #[inline]
-    fn seek<'a>(&self, key: &'a [u64]) -> Sought<'a> {
-        Sought::new(key, &self.seed)
+        copy.weight().saturating_add(self.limits.surcharge)
     }
 
     fn at<'g>(&self, place: Place, guard: &'g LocalGuard<'_>) -> Option<&'g LocalCopy> {
-        self.map.get(&place.ticket, guard)
+        self.table.at(place.ticket, guard)
     }
 
-    fn find<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<(Ticket, &'g LocalCopy)> {
-        let (stored, copy) = self.map.get_key_value(&self.seek(key.words()), guard)?;
-        Some((stored.ticket, copy))
+    fn find_living<'g>(&self, key: &Key, guard: &'g LocalGuard<'_>) -> Option<Found<'g>> {
+        self.table.find(Sought::new(key.words()), guard).filter(|it| !it.copy.is_removed())
     }
 
-    fn find_living<'g>(
-        &self,
-        key: &Key,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<(Ticket, &'g LocalCopy)> {
-        self.find(key, guard).filter(|(_, copy)| !copy.is_removed())
+    fn guard(&self) -> LocalGuard<'_> {
+        self.budget.collector.enter()
     }
 }

@@ -9,8 +9,10 @@ use std::mem::needs_drop;
 
 use serde::ser::{self, Serialize, Serializer};
 
+use super::index::Stored;
+
 /// What a copy takes besides its value: its record, its key, and its places in the table and queues.
-pub(crate) const ENTRY_OVERHEAD: usize = 300;
+pub(crate) const ENTRY_OVERHEAD: usize = 140;
 /// A `String`, a `Vec`, a `BTreeMap`.
 const HANDLE: usize = 3 * size_of::<usize>();
 /// The entries in a node of a B-tree, and how many of those are in use in a large one.
@@ -20,6 +22,11 @@ const NODE: (usize, usize) = (11, 7);
 pub(crate) fn estimate<T: Serialize>(value: &T) -> usize {
     let Size { inline, heap } = measure(value);
     inline + heap
+}
+
+/// What a key of this many words takes beyond [`ENTRY_OVERHEAD`].
+pub(crate) fn of_key(words: usize) -> usize {
+    if words > Stored::MOST_SHORT { block(8 * words + 8) } else { 0 }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -78,7 +78,7 @@ impl Codec {
 
     /// The payload for a value, if that gives the value back.
     pub(crate) fn seal(&self, value: &AnyValue, sizes: Sizes) -> Result<Payload, Unshareable> {
-        let mut bytes = Vec::with_capacity(128);
+        let mut bytes = Vec::with_capacity(512);
         // The error's own message is dropped, since it may quote the value.
         (self.encode)(value, &mut bytes).ok_or(Unshareable::Unserializable)?;
         let compressed = compress(&bytes, sizes)?;
@@ -98,7 +98,7 @@ impl Codec {
     ///
     /// Damaged bytes are for the envelope's checksum to find; here they only must do no harm.
     pub(crate) fn open(&self, payload: &Payload) -> Option<Value> {
-        let (value, shape, survey) = self.decode(&payload.unpack()?).ok()?;
+        let (value, shape, survey) = payload.unpack(|bytes| self.decode(bytes).ok())?;
         // Format 1 has the shape alone.
         let is_exact =
             payload.shape == shape || payload.shape == self.with_layout(shape, &*value, &survey);

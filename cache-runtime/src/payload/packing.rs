@@ -1,11 +1,13 @@
 //! Compression of large payloads, and the limits on their size.
 
-use std::borrow::Cow;
+use std::cell::Cell;
 
 use super::{Payload, Unshareable};
 
 /// No compressed payload unpacks to more, so that a few stored bytes cannot claim much memory.
 const MOST_UNPACKED: usize = 64 << 20;
+/// The room for unpacking that a thread keeps.
+const MOST_KEPT: usize = 1 << 20;
 /// Compression must save one part in this many, to be worth each reader's time.
 const LEAST_SAVING: usize = 8;
 
@@ -34,15 +36,23 @@ pub(super) fn compress(bytes: &[u8], sizes: Sizes) -> Result<Option<Vec<u8>>, Un
 }
 
 impl Payload {
-    /// `None` if it is damaged.
-    pub(super) fn unpack(&self) -> Option<Cow<'_, [u8]>> {
-        match self.packing {
-            Packing::Plain => Some(Cow::Borrowed(&self.bytes)),
-            Packing::Lz4 => {
-                let (length, block) = lz4_flex::block::uncompressed_size(&self.bytes).ok()?;
-                let unpack = || lz4_flex::block::decompress(block, length).ok();
-                (length <= MOST_UNPACKED).then(unpack)?.map(Cow::Owned)
-            }
+    /// What `read` makes of its plain bytes; `None` if it is damaged.
+    pub(super) fn unpack<T>(&self, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        // A large allocation for each value would make the allocator slow for the value's small ones.
+        thread_local!(static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        if self.packing == Packing::Plain {
+            return read(&self.bytes);
         }
+        let (length, block) = lz4_flex::block::uncompressed_size(&self.bytes).ok()?;
+        let mut room = ROOM.try_with(Cell::take).unwrap_or_default();
+        if room.len() < length {
+            room = (length <= MOST_UNPACKED).then(|| vec![0; length])?;
+        }
+        let unpacked = lz4_flex::block::decompress_into(block, &mut room[..length]).ok()?;
+        let value = read(&room[..unpacked]);
+        if room.len() <= MOST_KEPT {
+            _ = ROOM.try_with(|kept| kept.set(room));
+        }
+        value
     }
 }

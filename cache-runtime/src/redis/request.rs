@@ -10,11 +10,14 @@ use crate::clock::{Moment, ServerTime};
 use crate::config::target::Location;
 use crate::error::RedisFault;
 
+const FOR_EACH_KEY: &str = "-- For each key.\n";
+
 /// Lua that is written for one key. Requests for it are merged, and `each_key.lua` loops over them.
 pub(crate) struct Script {
     /// Functions that the body uses. Both find the key in `key`.
     prelude: &'static str,
     /// Takes the request's arguments from `...`. Every request must give the same number of them.
+    /// What comes before [`FOR_EACH_KEY`], if it has that line, runs once for all keys.
     body: &'static str,
     source_and_digest: OnceLock<(String, String)>,
 }
@@ -27,8 +30,9 @@ impl Script {
     pub(super) fn source_and_digest(&self) -> &(String, String) {
         self.source_and_digest.get_or_init(|| {
             let (Self { prelude, body, .. }, each_key) = (self, include_str!("each_key.lua"));
+            let (once, body) = body.split_once(FOR_EACH_KEY).unwrap_or(("", body));
             let source =
-                format!("local key\n{prelude}local function run(...)\n{body}end{each_key}");
+                format!("local key\n{prelude}{once}local function run(...)\n{body}end{each_key}");
             let digest = redis::Script::new(&source).get_hash().to_owned();
             (source, digest)
         })
@@ -72,9 +76,7 @@ impl Request {
     }
 
     pub(crate) fn script(script: &'static Script, key: String) -> Self {
-        let mut request = Self::new(Verb::Script(script), key);
-        request.bytes.reserve(256);
-        request
+        Self::new(Verb::Script(script), key)
     }
 
     /// A `GET` that is sent once for all the requests that leave together.

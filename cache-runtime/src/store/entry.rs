@@ -112,9 +112,26 @@ impl ProcessId {
     pub(crate) const NOBODY: Self = Self(0);
 }
 
+/// What a read asks about one key.
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    pub(crate) at: &'a Address,
+    pub(crate) field: Field,
+    /// A store may grant this at once if it has nothing under the key. Its stamp is a guess.
+    pub(crate) claim: Option<&'a Claim>,
+}
+
+impl<'a> Query<'a> {
+    pub(crate) fn new(at: &'a Address, field: Field) -> Self {
+        Self { at, field, claim: None }
+    }
+}
+
 pub(crate) struct Read {
     pub(crate) envelope: Option<Envelope>,
     pub(crate) view: View,
+    /// For the query's claim.
+    pub(crate) grant: Option<Grant>,
 }
 
 /// What a read saw, for the claim that follows it. The default has seen nothing.
@@ -139,7 +156,7 @@ pub(crate) enum Seen {
 pub(crate) struct Claim {
     pub(crate) view: View,
     pub(crate) process: ProcessId,
-    /// Tells the process's claims apart.
+    /// Random. It tells the claim from all others.
     pub(crate) number: u64,
     pub(crate) mode: Mode,
     pub(crate) lease: Duration,
@@ -167,7 +184,6 @@ pub(crate) enum Claimed {
 /// The right to fill a key, until an invalidation moves its fence.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grant {
-    pub(crate) claim: Claim,
     pub(crate) fence: u64,
     /// Whether the key had none. If nothing else has come to rely on it, it goes with the load.
     pub(crate) made_fence: bool,
@@ -180,8 +196,11 @@ pub(crate) struct Grant {
 #[derive(Clone, Copy)]
 pub(crate) struct Settlement<'a> {
     pub(crate) at: &'a Address,
+    pub(crate) claim: &'a Claim,
     pub(crate) grant: &'a Grant,
     pub(crate) write: &'a Write,
+    /// If [`Effect::KeepOnly`] is to follow, a store may apply and announce that in the same step.
+    pub(crate) replaces: bool,
 }
 
 pub(crate) enum Write {
@@ -197,6 +216,8 @@ pub(crate) enum Write {
 pub(crate) enum Settled {
     /// Nothing has invalidated the load, and the write is done.
     Accepted,
+    /// As `Accepted`, and the store has taken the [`Effect::KeepOnly`] too.
+    Replaced,
     /// Nothing has invalidated the load, but a later one has stored its value.
     Outrun,
     Fenced,

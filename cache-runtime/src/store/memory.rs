@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::{
     Address, Change, Claim, Claimed, Effect, Event, Field, Grant, InMemory, Listener, Mode,
-    Pending, PendingEach, ProcessId, Read, Seen, Server, Settled, Settlement, Store, Subject, View,
-    Write, random_word,
+    Pending, PendingEach, ProcessId, Query, Read, Seen, Server, Settled, Settlement, Store,
+    Subject, View, Write, random_word,
 };
 use crate::clock::{Clock, Moment, ServerTime};
 use crate::envelope::{Envelope, Makeshift, Revision, Stamp};
@@ -177,13 +177,17 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn read<'a>(&'a self, keys: &'a [(&'a Address, Field)]) -> PendingEach<'a, Read> {
-        self.run(keys, |data, &(at, field), _| {
+    fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read> {
+        self.run(keys, |data, &Query { at, field, .. }, _| {
             let stamp = data.stamp(at);
             let value = data.entry(at, field).1.value.clone();
             let seen = value.as_ref().map_or(Seen::Nothing, |(it, _)| Seen::Revision(it.revision));
             let envelope = value.filter(|(_, stamped)| *stamped == stamp).map(|(it, _)| it);
-            Read { envelope, view: View { field, seen, stamp: Some(stamp), ..View::default() } }
+            Read {
+                envelope,
+                view: View { field, seen, stamp: Some(stamp), ..View::default() },
+                grant: None,
+            }
         })
     }
 
@@ -205,14 +209,14 @@ impl Store for MemoryStore {
             }
             let (made_fence, fence) = (fence.is_none(), *fence.get_or_insert_with(random_word));
             let time = ServerTime { millis: 0, local: now };
-            Claimed::Granted(Grant { claim, fence, made_fence, revision, stamp, time })
+            Claimed::Granted(Grant { fence, made_fence, revision, stamp, time })
         })
     }
 
     fn settle<'a>(&'a self, loads: &'a [Settlement<'a>]) -> PendingEach<'a, Settled> {
-        self.run(loads, |data, &Settlement { at, grant, write }, _| {
+        self.run(loads, |data, &Settlement { at, claim, grant, write, .. }, _| {
             let stamp = data.stamp(at);
-            let (fence, fields) = data.entry(at, grant.claim.view.field);
+            let (fence, fields) = data.entry(at, claim.view.field);
             let settled = if *fence != Some(grant.fence) || stamp != grant.stamp {
                 Settled::Fenced
             } else if fields.revision > Some(grant.revision) {
@@ -228,7 +232,7 @@ impl Store for MemoryStore {
                 };
                 fields.is_unshared = fields.value.is_none();
             }
-            let had_lease = fields.is_held_by(&grant.claim);
+            let had_lease = fields.is_held_by(claim);
             fields.lease.take_if(|_| had_lease);
             if had_lease || settled == Settled::Accepted {
                 data.wake(at);

@@ -21,8 +21,8 @@ use smallvec::SmallVec;
 
 pub(crate) use self::change::{Change, Effect, Subject, any_tag};
 pub(crate) use self::entry::{
-    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Mode, Namesake, ProcessId, Read, Seen,
-    Server, Settled, Settlement, Variant, View, Write,
+    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Mode, Namesake, ProcessId, Query, Read,
+    Seen, Server, Settled, Settlement, Variant, View, Write,
 };
 use crate::envelope::Stamp;
 use crate::error::RedisFault;
@@ -39,7 +39,7 @@ pub(crate) type PendingEach<'a, T> = BoxFuture<'a, Each<T>>;
 /// Holds, for each key, the values of its variants, their leases, and one fence.
 pub(crate) trait Store: Send + Sync {
     /// Reads values. One that a `clear` or a tag has outdated is not returned.
-    fn read<'a>(&'a self, keys: &'a [(&'a Address, Field)]) -> PendingEach<'a, Read>;
+    fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read>;
 
     /// Asks for the right to fill keys, before their load begins.
     fn claim<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, Claimed>;

@@ -1,6 +1,5 @@
 //! The store in Redis: a hash for each key, and a random token for each function and tag.
 
-use std::io::Write as _;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,8 +10,8 @@ use super::markers::{Marker, Markers};
 use super::names::{self, Names, Prefix, ROOM_FOR_KEY};
 use super::{
     Address, Change, Claim, Claimed, Each, Effect, Event, Field, Grant, LONGEST_EXPIRY, Listener,
-    Mode, Pending, PendingEach, ProcessId, Read, Seen, Server, Settled, Settlement, Store, Subject,
-    View, Write, message, random_word,
+    Mode, Pending, PendingEach, ProcessId, Query, Read, Seen, Server, Settled, Settlement, Store,
+    Subject, View, Write, message, pick, random_word,
 };
 use crate::clock::{Clock, ServerTime, millis};
 use crate::config::{Config, RedisTarget};
@@ -28,12 +27,11 @@ static SETTLE: Script = Script::new(PRELUDE, include_str!("scripts/settle.lua"))
 static RENEW: Script = Script::new(PRELUDE, include_str!("scripts/renew.lua"));
 static OUTDATE: Script = Script::new(PRELUDE, include_str!("scripts/outdate.lua"));
 static TOKEN: Script = Script::new(PRELUDE, include_str!("scripts/token.lua"));
-static MINT: Script = Script::new(
-    concat!(include_str!("scripts/prelude.lua"), "local marked\n"),
-    include_str!("scripts/mint.lua"),
-);
+static MINT: Script = Script::new(PRELUDE, include_str!("scripts/mint.lua"));
 static DROP: Script = Script::new("", include_str!("scripts/drop.lua"));
 
+/// Bytes that hold the arguments of a script, but for an envelope.
+const ROOM_FOR_ARGUMENTS: usize = 224;
 /// The life of a tag's token until a value that carries it is stored.
 const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
 /// One fill in this many renews its function's token, which lives for a month.
@@ -47,6 +45,7 @@ const BUS_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct RedisStore {
     pub(crate) link: Link,
     pub(crate) names: Names,
+    process: ProcessId,
     channel: String,
     own_channel: String,
     markers: Arc<Markers>,
@@ -94,7 +93,7 @@ impl RedisStore {
             Link::open(target, settings, Arc::new(move |it| listener(Event::Link(it)))).await?;
         let functions = registry::all().iter().map(|_| OnceLock::new()).collect();
         let marker_wait = config.redis_timeout.min(LONGEST_MARKER_WAIT);
-        Ok(Self { link, names, channel, own_channel, markers, marker_wait, functions })
+        Ok(Self { link, names, process, channel, own_channel, markers, marker_wait, functions })
     }
 
     /// Tells of a gap whenever a cluster's bus does not carry a message in time. It never ends.
@@ -138,7 +137,7 @@ impl RedisStore {
         at: &Address,
         field: Field,
     ) -> Request {
-        with_field(Request::script(script, self.hash(at)), at, field)
+        Request::script(script, self.hash(at, 0)).arg_with(|name| write_field(name, at, field))
     }
 
     fn keys_of(&self, at: &Address) -> &FunctionKeys {
@@ -149,9 +148,10 @@ impl RedisStore {
         })
     }
 
-    fn hash(&self, at: &Address) -> String {
+    /// The name of the entry's hash, with `room` for arguments.
+    fn hash(&self, at: &Address, room: usize) -> String {
         let prefix = &self.keys_of(at).hash_prefix;
-        let mut hash = String::with_capacity(prefix.len() + ROOM_FOR_KEY);
+        let mut hash = String::with_capacity(prefix.len() + ROOM_FOR_KEY + room);
         hash.push_str(prefix);
         at.key.write_text(&mut hash);
         hash
@@ -180,53 +180,107 @@ impl RedisStore {
         answers
     }
 
-    /// The stamp of each claim's tokens: as its read saw them, or else after making the missing.
-    async fn stamps(&self, claims: &[(&Address, Claim)]) -> Each<Stamp> {
-        let ask = |(at, claim): &(&Address, Claim), requests: &mut Vec<_>| {
-            if claim.view.stamp.is_none() {
-                requests.push(mint_token(self.keys_of(at).token.clone(), LONGEST_EXPIRY));
-                requests.extend(self.tag_tokens(at).map(|key| mint_token(key, NEW_TAG_EXPIRY)));
-            }
+    /// Asks for the tokens that make up the entry's stamp.
+    fn read_tokens(&self, at: &Address, requests: &mut Vec<Request>) {
+        requests.push(Request::shared_get(self.keys_of(at).token.clone()));
+        requests.extend(self.tag_tokens(at).map(Request::shared_get));
+    }
+
+    /// For each claim of this mode without a stamp, makes the tokens that are missing.
+    async fn mint_missing(
+        &self,
+        claims: &[(&Address, Claim)],
+        stamps: &mut Each<Option<Stamp>>,
+        mode: Mode,
+    ) {
+        let (places, lacking) =
+            pick(claims, |place, (_, it)| it.mode == mode && stamps[place] == Ok(None));
+        if places.is_empty() {
+            return;
+        }
+        let ask = |(at, _): &(&Address, Claim), requests: &mut Vec<_>| {
+            requests.push(mint_token(self.keys_of(at).token.clone(), LONGEST_EXPIRY));
+            requests.extend(self.tag_tokens(at).map(|key| mint_token(key, NEW_TAG_EXPIRY)));
         };
-        self.exchange(claims, ask, |(at, claim), replies| match claim.view.stamp {
-            Some(stamp) => Ok(stamp),
-            None => stamp_at(replies, at)?.ok_or(RedisFault::Unexpected),
-        })
-        .await
+        let minted =
+            Box::pin(self.exchange(&lacking, ask, |(at, _), replies| stamp_at(replies, at))).await;
+        places.into_iter().zip(minted).for_each(|(place, stamp)| stamps[place] = stamp);
     }
 
-    /// A script on the entry's hash, with the arguments that name the variant and the claim.
-    fn claim_script(&self, script: &'static Script, at: &Address, claim: &Claim) -> Request {
-        self.entry_script(script, at, claim.view.field).arg_with(|owner| {
-            _ = write!(owner, "{:016x}.{:x}", claim.process.0, claim.number);
-        })
+    /// `seen` is as `claim.lua` describes it.
+    fn claim_script(&self, at: &Address, claim: &Claim, seen: &str, stamp: Stamp) -> Request {
+        let lease_for = if claim.mode == Mode::Exclusive { expiry(claim.lease) } else { 0 };
+        let terms = |bytes: &mut Vec<u8>| {
+            write_field(bytes, at, claim.view.field);
+            bytes.push(b' ');
+            bytes.extend(seen.as_bytes());
+            write_numbers(bytes, [lease_for, expiry(claim.fence_for)]);
+        };
+        let holder = |bytes: &mut Vec<u8>| {
+            write_owner(bytes, claim);
+            write_numbers(bytes, [stamp.0]);
+            bytes.push(b' ');
+        };
+        let request = Request::script(&CLAIM, self.hash(at, ROOM_FOR_ARGUMENTS));
+        request.arg_with(terms).arg_with(holder).number(new_fence(claim))
     }
 
-    /// As [`Self::claim_script`], with what it takes to wake the waiters.
-    fn waking_script(&self, script: &'static Script, at: &Address, claim: &Claim) -> Request {
-        let request = self.claim_script(script, at, claim).arg(&self.channel);
-        request.arg_with(|bytes| message::write_wake(bytes, &at.variant.function, &at.key))
+    fn settle_script(&self, load: &Settlement<'_>, fill: Option<(&Envelope, Duration)>) -> Request {
+        let Settlement { at, claim, grant, .. } = *load;
+        let replaces = load.replaces && fill.is_some();
+        let terms = |bytes: &mut Vec<u8>| {
+            write_field(bytes, at, claim.view.field);
+            write_numbers(bytes, [grant.made_fence.into(), replaces.into()]);
+            bytes.push(b' ');
+            bytes.extend(self.channel.as_bytes());
+        };
+        let envelope = |bytes: &mut Vec<u8>| {
+            fill.inspect(|(it, _)| it.write(bytes, (grant.revision, grant.stamp), grant.time));
+        };
+        let notice = |bytes: &mut Vec<u8>| {
+            if replaces {
+                let change = at.change(Effect::KeepOnly(grant.revision));
+                return message::write_change(bytes, &change, self.process);
+            }
+            write_owner(bytes, claim);
+            bytes.push(b' ');
+            message::write_wake(bytes, &at.variant.function, &at.key);
+        };
+        let (size, keep_for) = fill.map(|(it, keep_for)| (it.size(), keep_for)).unwrap_or_default();
+        let request = Request::script(&SETTLE, self.hash(at, ROOM_FOR_ARGUMENTS + size));
+        let request = request.arg_with(terms).number(grant.fence).number(grant.revision.0);
+        request.number(expiry(keep_for)).arg_with(envelope).arg_with(notice)
     }
 }
 
 impl Store for RedisStore {
-    fn read<'a>(&'a self, keys: &'a [(&'a Address, Field)]) -> PendingEach<'a, Read> {
-        let ask = |&(at, field): &(&Address, Field), requests: &mut Vec<_>| {
+    fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read> {
+        let ask = |&Query { at, field, claim }: &Query<'_>, requests: &mut Vec<_>| {
             let FunctionKeys { token, envelope_size, .. } = self.keys_of(at);
-            let value = with_field(Request::command("HGET", self.hash(at)), at, field);
+            let value = match claim.and_then(|claim| Some((claim, claim.view.stamp?))) {
+                Some((claim, stamp)) => self.claim_script(at, claim, "r", stamp),
+                None => Request::command("HGET", self.hash(at, 0))
+                    .arg_with(|name| write_field(name, at, field)),
+            };
             requests.push(value.expecting(envelope_size.clone()));
-            requests.push(Request::shared_get(token.clone()));
-            requests.extend(self.tag_tokens(at).map(Request::shared_get));
+            self.read_tokens(at, requests);
             if at.variant.lasting {
                 let renew = |key| Request::command("PEXPIRE", key).number(millis(LONGEST_EXPIRY));
-                requests
-                    .extend(self.tag_tokens(at).chain([token.clone(), self.hash(at)]).map(renew));
+                let keys = self.tag_tokens(at).chain([token.clone(), self.hash(at, 0)]);
+                requests.extend(keys.map(renew));
             }
         };
-        Box::pin(self.exchange(keys, ask, |&(at, field), replies| {
+        Box::pin(self.exchange(keys, ask, |&Query { at, field, claim }, replies| {
             let (value, stamp) = (replies.take(), stamp_at(replies, at));
             replies.skip(if at.variant.lasting { token_count(at) + 1 } else { 0 });
             let (time, stamp) = (value.time, stamp?);
+            let grant = match (&value.value, claim) {
+                (Ok(revision @ Value::Int(_)), Some(claim)) => {
+                    let guess = claim.view.stamp.ok_or(RedisFault::Unexpected)?;
+                    Some(grant_of_new_key(claim, revision, guess)?)
+                }
+                _ => None,
+            };
             let (seen, envelope) = match value.bytes()?.map(|it| Envelope::from_bytes(it, time)) {
                 None => (Seen::Nothing, None),
                 Some(None) => (Seen::Garbage, None),
@@ -235,80 +289,72 @@ impl Store for RedisStore {
                     (Some(stamped) == stamp).then_some(envelope),
                 ),
             };
-            Ok(Read { envelope, view: View { field, seen, stamp, ..View::default() } })
+            Ok(Read { envelope, view: View { field, seen, stamp, ..View::default() }, grant })
         }))
     }
 
     fn claim<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, Claimed> {
-        type Stamped<'a> = Result<(&'a Address, &'a Claim, Stamp, u64), RedisFault>;
-        let ask = |stamped: &Stamped<'_>, requests: &mut Vec<_>| {
-            let Ok((at, claim, stamp, new_fence)) = *stamped else { return };
-            let request = self.claim_script(&CLAIM, at, claim).number(stamp.0);
-            let request = match claim.view.seen {
-                Seen::Nothing => request.arg(""),
-                Seen::Revision(revision) => request.number(revision.0),
-                Seen::Garbage => request.arg("?"),
-            };
-            let request = match claim.mode {
-                Mode::Exclusive => request.number(expiry(claim.lease)),
-                Mode::Beside => request.arg(""),
-            };
-            requests.push(request.number(expiry(claim.fence_for)).number(new_fence));
-        };
-        let answer = |stamped: &Stamped<'_>, replies: &mut Replies| {
-            let (_, &claim, stamp, new_fence) = (*stamped)?;
-            let (millis, fence, revision) = match replies.take().value? {
-                Value::Array(reply) => match &reply[..] {
-                    [_] => return Ok(Claimed::Changed),
-                    [_, left] => return Ok(Claimed::Held(Duration::from_millis(number(left)?))),
-                    [_, now, fence, revision] => (number(now)?, number(fence)?, number(revision)?),
-                    _ => return Err(RedisFault::Unexpected),
-                },
-                // A new key's revision is the time in microseconds.
-                revision => number(&revision).map(|micros| (micros / 1000, new_fence, micros))?,
-            };
-            let (revision, time) = (Revision(revision), time_of_script(millis));
-            let made_fence = fence == new_fence;
-            Ok(Claimed::Granted(Grant { claim, fence, made_fence, revision, stamp, time }))
-        };
         Box::pin(async move {
-            let stamps = self.stamps(claims).await.into_iter().zip(claims);
-            let stamped: Each<_> = stamps
-                .map(|(stamp, (at, claim))| Ok((*at, claim, stamp?, random_token())))
-                .collect();
-            self.exchange(&stamped, ask, answer).await
+            // A lease names its stamp. A claim without one reads the tokens beside its script.
+            let mut stamps: Each<_> = claims.iter().map(|(_, it)| Ok(it.view.stamp)).collect();
+            self.mint_missing(claims, &mut stamps, Mode::Exclusive).await;
+
+            let mut requests = Vec::with_capacity(2 * claims.len());
+            for ((at, claim), stamp) in claims.iter().zip(&stamps) {
+                let Ok(stamp) = *stamp else { continue };
+                let mut digits = itoa::Buffer::new();
+                let seen = match claim.view.seen {
+                    Seen::Nothing => "-",
+                    Seen::Revision(revision) => digits.format(revision.0),
+                    Seen::Garbage => "?",
+                };
+                requests.push(self.claim_script(at, claim, seen, stamp.unwrap_or(Stamp(0))));
+                if stamp.is_none() {
+                    self.read_tokens(at, &mut requests);
+                }
+            }
+            let mut replies = self.link.send(requests, Deadline::Timeout).await;
+            let mut answers = Each::with_capacity(claims.len());
+            for ((at, _), stamp) in claims.iter().zip(&mut stamps) {
+                answers.push(stamp.and_then(|_| replies.take().value));
+                if *stamp == Ok(None) {
+                    *stamp = stamp_at(&mut replies, at);
+                }
+            }
+
+            self.mint_missing(claims, &mut stamps, Mode::Beside).await;
+            let answers = claims.iter().zip(stamps).zip(answers);
+            answers
+                .map(|(((_, claim), stamp), answer)| {
+                    claimed(claim, answer?, stamp?.ok_or(RedisFault::Unexpected)?)
+                })
+                .collect()
         })
     }
 
     fn settle<'a>(&'a self, loads: &'a [Settlement<'a>]) -> PendingEach<'a, Settled> {
-        let ask = |&Settlement { at, grant, write }: &Settlement<'_>, requests: &mut Vec<_>| {
-            let (envelope, keep_for) = match write {
-                Write::Fill { envelope, keep_for } => (Some(envelope), *keep_for),
-                Write::Remove => (None, Duration::ZERO),
+        let ask = |load: &Settlement<'_>, requests: &mut Vec<_>| {
+            let fill = match load.write {
+                Write::Fill { envelope, keep_for } => Some((envelope, *keep_for)),
+                Write::Remove => None,
             };
-            let request = self.waking_script(&SETTLE, at, &grant.claim).number(grant.fence);
-            let request = request.number(u8::from(grant.made_fence));
-            let request = request.number(grant.revision.0).number(expiry(keep_for));
-            requests.push(request.arg_with(|bytes| {
-                envelope.inspect(|envelope| {
-                    envelope.write(bytes, (grant.revision, grant.stamp), grant.time);
-                });
-            }));
+            requests.push(self.settle_script(load, fill));
+            let FunctionKeys { token, envelope_size, .. } = self.keys_of(load.at);
+            // Or a process that has only missed so far would take its first hits for small.
+            envelope_size.record(fill.map_or(0, |(envelope, _)| envelope.size()));
             // The tokens are in other slots, so they are checked beside the script. A value that
             // it stored under an old stamp is a miss to every reader.
-            let FunctionKeys { token, envelope_size, .. } = self.keys_of(at);
-            // Or a process that has only missed so far would take its first hits for small.
-            envelope_size
-                .record(envelope.and_then(|it| it.payload.as_ref()).map_or(0, |it| it.bytes.len()));
             requests.push(match fastrand::u32(..FILLS_PER_RENEWAL) {
                 0 => renew_token(token.clone(), LONGEST_EXPIRY),
                 _ => Request::shared_get(token.clone()),
             });
-            requests.extend(self.tag_tokens(at).map(|key| renew_token(key, keep_for)));
+            let keep_for = fill.map(|(_, keep_for)| keep_for).unwrap_or_default();
+            requests.extend(self.tag_tokens(load.at).map(|key| renew_token(key, keep_for)));
         };
         Box::pin(self.exchange(loads, ask, |Settlement { at, grant, .. }, replies| {
             let (outcome, stamp) = (replies.take().value, stamp_at(replies, at));
             Ok(match (outcome?, stamp? == Some(grant.stamp)) {
+                (Value::Int(3), true) => Settled::Replaced,
                 (Value::Int(2), true) => Settled::Accepted,
                 (Value::Int(1), true) => Settled::Outrun,
                 _ => Settled::Fenced,
@@ -318,8 +364,12 @@ impl Store for RedisStore {
 
     fn renew<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, ()> {
         let ask = |(at, claim): &(&Address, Claim), requests: &mut Vec<_>| {
-            let request = self.waking_script(&RENEW, at, claim).number(millis(claim.lease));
-            requests.push(request.number(expiry(claim.fence_for)));
+            let request = self.entry_script(&RENEW, at, claim.view.field);
+            let request = request.arg_with(|bytes| write_owner(bytes, claim)).arg(&self.channel);
+            let wake = |bytes: &mut _| message::write_wake(bytes, &at.variant.function, &at.key);
+            requests.push(
+                request.arg_with(wake).number(millis(claim.lease)).number(expiry(claim.fence_for)),
+            );
         };
         Box::pin(self.exchange(claims, ask, |_, replies| replies.take().value.map(drop)))
     }
@@ -401,17 +451,69 @@ impl Store for RedisStore {
     }
 }
 
-/// Adds the hash field that holds the envelope. A variant's other fields differ in the first letter.
+/// The hash field that holds the envelope. A variant's other fields differ in the first letter.
 #[inline]
-fn with_field(request: Request, at: &Address, field: Field) -> Request {
-    request.arg_with(|name| {
-        name.extend_from_slice(b"v1:");
-        name.extend_from_slice(at.variant.id.as_bytes());
-        if let Some(namesake) = at.namesake {
-            _ = write!(name, "#{:02x}", namesake.slot);
-        }
-        name.extend((field == Field::Spare).then_some(b'+'));
-    })
+fn write_field(name: &mut Vec<u8>, at: &Address, field: Field) {
+    name.extend_from_slice(b"v1:");
+    name.extend_from_slice(at.variant.id.as_bytes());
+    if let Some(namesake) = at.namesake {
+        name.push(b'#');
+        write_hex(name, &[namesake.slot]);
+    }
+    name.extend((field == Field::Spare).then_some(b'+'));
+}
+
+/// The name under which a claim holds its lease.
+fn write_owner(bytes: &mut Vec<u8>, claim: &Claim) {
+    write_hex(bytes, &claim.process.0.to_be_bytes());
+    bytes.push(b'.');
+    write_hex(bytes, &claim.number.to_be_bytes());
+}
+
+/// `write!` takes several times as long.
+#[inline]
+fn write_hex(text: &mut Vec<u8>, bytes: &[u8]) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    text.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+}
+
+/// Each after a space.
+fn write_numbers<const N: usize>(text: &mut Vec<u8>, numbers: [u64; N]) {
+    for number in numbers {
+        text.push(b' ');
+        text.extend(itoa::Buffer::new().format(number).as_bytes());
+    }
+}
+
+/// What `claim.lua` has answered.
+fn claimed(claim: &Claim, reply: Value, stamp: Stamp) -> Result<Claimed, RedisFault> {
+    let Value::Array(reply) = reply else {
+        return grant_of_new_key(claim, &reply, stamp).map(Claimed::Granted);
+    };
+    match &reply[..] {
+        [_] => Ok(Claimed::Changed),
+        [_, left] => Ok(Claimed::Held(Duration::from_millis(number(left)?))),
+        [_, now, fence, revision] => Ok(Claimed::Granted(Grant {
+            fence: number(fence)?,
+            made_fence: number(fence)? == new_fence(claim),
+            revision: Revision(number(revision)?),
+            stamp,
+            time: time_of_script(number(now)?),
+        })),
+        _ => Err(RedisFault::Unexpected),
+    }
+}
+
+/// A new key's revision is the time in microseconds.
+fn grant_of_new_key(claim: &Claim, revision: &Value, stamp: Stamp) -> Result<Grant, RedisFault> {
+    let (fence, micros) = (new_fence(claim), number(revision)?);
+    let (revision, time) = (Revision(micros), time_of_script(micros / 1000));
+    Ok(Grant { fence, made_fence: true, revision, stamp, time })
+}
+
+/// The fence that a claim makes if the key has none.
+fn new_fence(claim: &Claim) -> u64 {
+    token(claim.number)
 }
 
 /// The function's, and one for each tag.
@@ -429,10 +531,14 @@ fn renew_token(key: String, keep_for: Duration) -> Request {
     Request::script(&TOKEN, key).number(expiry(keep_for)).arg("")
 }
 
+fn random_token() -> u64 {
+    token(random_word())
+}
+
 /// A fence or token of at most 18 digits. It is random because a counter would start again after
 /// an eviction, and revive old values.
-fn random_token() -> u64 {
-    random_word() % 999_999_999_999_999_999 + 1
+fn token(random: u64) -> u64 {
+    random % 999_999_999_999_999_999 + 1
 }
 
 /// The stamp of `at`, whose tokens are the next replies.

@@ -3,9 +3,9 @@
 local value, stamp, revision, keep_for, envelope = ...
 local variant = string.sub(value, 2)
 
-if redis.call('PTTL', key) == -2 then
-  redis.call('HSET', key, value, envelope)
-  redis.call('PEXPIRE', key, keep_for)
+if call('PTTL', key) == -2 then
+  call('HSET', key, value, envelope)
+  call('PEXPIRE', key, keep_for)
   return 1
 end
 
@@ -21,6 +21,6 @@ end
 -- A load that began after this envelope was made has ended already.
 if revision_in(stored or revision_of(value), now) >= tonumber(revision) then return 0 end
 
-redis.call('HSET', key, value, envelope, 'r' .. variant, revision)
+call('HSET', key, value, envelope, 'r' .. variant, revision)
 outlast(keep_for)
 return 1

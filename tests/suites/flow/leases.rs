@@ -112,7 +112,7 @@ async fn a_killed_holder_costs_one_lease_and_no_key_is_left_without_an_expiry() 
 async fn a_lease_whose_grant_was_lost_is_freed_while_the_load_runs() {
     let (redis, db) = (Redis::start(), Db::new());
     let proxy = Proxy::start(&redis);
-    proxy.rewrite("return revision\n", "return 'broken'\n");
+    proxy.rewrite("return now\n", "return '?'\n");
     let lasting = RefreshConfig::default().lock_timeout(HOUR).takeover_after(HOUR);
     let runtime = Runtime::new(proxy.config().refresh(lasting)).await.unwrap();
     db.hold(1);

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::origin::{Product, counted};
+use crate::origin::{Listing, counted};
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Query {
@@ -45,12 +45,12 @@ impl Store for crate::contender::Moka<u64, u64> {
 macro_rules! twins {
     ($($function:item)*) => {
         pub mod ours {
-            use super::{Arc, Product, Query, Uuid, counted};
+            use super::{Arc, Listing, Query, Uuid, counted};
             $(#[cache_runtime::cached(ttl = 600)] $function)*
         }
 
         pub mod theirs {
-            use super::{Arc, Product, Query, Uuid, counted};
+            use super::{Arc, Listing, Query, Uuid, counted};
             $(#[cached::macros::concurrent_cached(ttl_secs = 600)] $function)*
         }
     };
@@ -62,8 +62,8 @@ twins! {
     pub async fn text(mail: &str) -> u64 { counted(mail.len() as u64) }
     pub async fn uuid(id: Uuid) -> u64 { counted(id.as_u64_pair().0) }
     pub async fn query(query: &Query) -> u64 { counted(query.page) }
-    pub async fn shared(id: u64) -> Arc<Product> { counted(Arc::new(Product::new(id))) }
-    pub async fn product(id: u64) -> Product { counted(Product::new(id)) }
+    pub async fn shared(id: u64) -> Arc<Listing> { counted(Arc::new(Listing::sample(id))) }
+    pub async fn product(id: u64) -> Listing { counted(Listing::sample(id)) }
 }
 
 #[cache_runtime::cached(ttl = 600)]

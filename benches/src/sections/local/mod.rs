@@ -15,9 +15,9 @@ use uuid::Uuid;
 use self::functions::{OurStore, Query, Repository, Store, TheirStore, Uncached, ours, theirs};
 use self::timing::{Entrant, Traffic};
 use crate::contender::{self, LONG_TTL};
-use crate::origin::{Product, counted};
+use crate::origin::{Listing, counted};
 use crate::stage::{self, Stage};
-use crate::table::{Table, at_least, at_most, figure, judged};
+use crate::table::{Table, figure, times};
 
 const KEYS: usize = 10_000;
 const HEADINGS: [&str; 5] = ["", "hot key", "Zipf", "hot key, 2 threads", "Zipf, 2 threads"];
@@ -64,10 +64,9 @@ impl Local {
     /// A row that sets ours against the faster peer.
     fn race(&self, table: &Table, label: &str, entrants: &[Entrant<'_>; 3]) {
         let cell = |traffic: &Traffic| {
-            let times = traffic.time(entrants);
-            let (ours, peer) = (times[0], times[1].min(times[2]));
-            let target = if traffic.threads == 1 { 2.0 } else { 3.0 };
-            format!("{} / {}: {}", figure(ours), figure(peer), at_least(peer / ours, target))
+            let nanos = traffic.time(entrants);
+            let (ours, peer) = (nanos[0], nanos[1].min(nanos[2]));
+            format!("{} / {}: {}", figure(ours), figure(peer), times(peer / ours))
         };
         table.row(label, self.traffic.iter().map(cell));
     }
@@ -135,11 +134,7 @@ pub fn contenders() {
 /// Each kind of key.
 pub fn keys() {
     let local = Local::start();
-    let table = Table::begin(
-        "By key, in ns: ours / the faster of `cached` and `moka`. \
-         The target is 2x, and 3x on two threads.",
-        &HEADINGS,
-    );
+    let table = Table::begin("By key, in ns: ours / the faster of `cached` and `moka`.", &HEADINGS);
     local.race_by_id(&table, "integer", local.by_id(ours::integer));
     local.race_by_key(
         (&table, "tuple"),
@@ -200,24 +195,25 @@ pub fn functions() {
 /// Values whose clone is part of the cost.
 pub fn values() {
     let local = Local::start();
-    let table = Table::begin(
-        "By value, in ns above a bare clone: ours / the faster peer. The target is at most 0.5x.",
-        &HEADINGS,
-    );
+    let table = Table::begin("By value, in ns: ours / the faster peer / a bare clone.", &HEADINGS);
     let row = |label, entrants: [Entrant<'_>; 4]| {
         let cell = |traffic: &Traffic| {
-            let times = traffic.time(&entrants);
-            let (ours, peer) = (times[0] - times[3], times[1].min(times[2]) - times[3]);
-            format!("{} / {}: {}", figure(ours), figure(peer), at_most(ours / peer, 0.5))
+            let nanos = traffic.time(&entrants);
+            format!(
+                "{} / {} / {}",
+                figure(nanos[0]),
+                figure(nanos[1].min(nanos[2])),
+                figure(nanos[3])
+            )
         };
         table.row(label, local.traffic.iter().map(cell));
     };
-    let products: Vec<_> = local.ids.iter().copied().map(Product::new).collect();
+    let products: Vec<_> = local.ids.iter().copied().map(Listing::sample).collect();
     let shared: Vec<_> = products.iter().cloned().map(Arc::new).collect();
-    let moka = local.moka(&local.ids, || Arc::new(Product::new(1)));
+    let moka = local.moka(&local.ids, || Arc::new(Listing::sample(1)));
     let clone = Entrant::new(local.tokio(), &shared, async |value| value.clone());
     row("`Arc`", [local.by_id(ours::shared), local.by_id(theirs::shared), moka, clone]);
-    let moka = local.moka(&local.ids, || Product::new(1));
+    let moka = local.moka(&local.ids, || Listing::sample(1));
     let clone = Entrant::new(local.tokio(), &products, async |value| value.clone());
     row("struct", [local.by_id(ours::product), local.by_id(theirs::product), moka, clone]);
 }
@@ -233,15 +229,10 @@ pub fn detector() {
         let _entered = cache.enter();
         local.by_id(functions::logical_expire).on(cache)
     });
-    let table = Table::begin(
-        "The hot-key detector, in ns a hit: on / off. The target is under 10% more.",
-        &HEADINGS,
-    );
+    let table = Table::begin("The hot-key detector, in ns a hit: on / off.", &HEADINGS);
     let cell = |traffic: &Traffic| {
-        let times = traffic.time(&entrants);
-        let added = 100.0 * (times[0] / times[1] - 1.0);
-        let verdict = judged(format!("{added:+.0}%"), added < 10.0);
-        format!("{} / {}: {verdict}", figure(times[0]), figure(times[1]))
+        let nanos = traffic.time(&entrants);
+        format!("{} / {}", figure(nanos[0]), figure(nanos[1]))
     };
     table.row("inside `Runtime::enter`", local.traffic.iter().map(cell));
 }

@@ -60,7 +60,12 @@ impl Traffic {
     }
 
     pub fn zipf(keys: usize, threads: usize) -> Self {
-        Self { places: traces::zipf(keys, 0.99).take(TRACE_LENGTH).collect(), threads }
+        Self {
+            places: traces::zipf(keys, 0.99)
+                .take(TRACE_LENGTH.max(2 * keys).next_multiple_of(STRIDE))
+                .collect(),
+            threads,
+        }
     }
 
     /// For each entrant, the nanoseconds that a call takes its thread.
@@ -74,7 +79,7 @@ impl Traffic {
         let start = Barrier::new(self.threads);
         let run = |thread: usize| {
             let strides = self.places.chunks(STRIDE).cycle();
-            let mut strides = strides.skip(thread * TRACE_LENGTH / STRIDE / self.threads);
+            let mut strides = strides.skip(thread * self.places.len() / STRIDE / self.threads);
             strides.by_ref().take(8).for_each(&entrant.0);
             start.wait();
             let began = Instant::now();

@@ -11,6 +11,8 @@ pub trait Collection: Default + IntoIterator + Extend<Self::Item> {
     /// That, or its absence, as an entry takes and gives it.
     type Content: Send + 'static;
 
+    /// An empty one, with room for this many rows.
+    fn with_room(rows: usize) -> Self;
     fn content(value: Option<Self::Value>) -> Self::Content;
     fn value(content: Self::Content) -> Option<Self::Value>;
 }
@@ -36,10 +38,14 @@ pub type ValueOf<R> = <<R as BatchOutput>::Rows as Collection>::Value;
 pub type ContentOf<R> = <<R as BatchOutput>::Rows as Collection>::Content;
 
 macro_rules! collections {
-    ($([$($generics:tt)*] $type:ty: $value:ty, $content:ty, $to_content:expr, $to_value:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty: $value:ty, $content:ty, $to_content:expr, $to_value:expr, $with_room:expr;)*) => {$(
         impl<$($generics)*> Collection for $type {
             type Value = $value;
             type Content = $content;
+
+            fn with_room(rows: usize) -> Self {
+                $with_room(rows)
+            }
 
             fn content(value: Option<$value>) -> $content {
                 $to_content(value)
@@ -75,13 +81,15 @@ macro_rules! collections {
 
 collections! {
     [K: Eq + Hash, T: Send + 'static, S: BuildHasher + Default]
-    HashMap<K, T, S>: T, Option<T>, identity, identity;
+    HashMap<K, T, S>: T, Option<T>, identity, identity,
+    |rows| Self::with_capacity_and_hasher(rows, S::default());
 
     [K: Ord, T: Send + 'static]
-    BTreeMap<K, T>: T, Option<T>, identity, identity;
+    BTreeMap<K, T>: T, Option<T>, identity, identity, |_| Self::new();
 
     [Row: Send + 'static]
-    Vec<Row>: Self, Self, Option::unwrap_or_default, |rows: Self| Some(rows).filter(|it| !it.is_empty());
+    Vec<Row>: Self, Self, Option::unwrap_or_default, |rows: Self| Some(rows).filter(|it| !it.is_empty()),
+    Self::with_capacity;
 }
 
 impl<C: Collection, E> BatchOutput for Result<C, E> {

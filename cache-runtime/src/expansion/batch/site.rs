@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 
 use super::call::BatchCall;
 use super::layout::{Layout, LayoutOf};
-use super::output::{BatchOutput, ValueOf};
+use super::output::{BatchOutput, Collection, ValueOf};
 use crate::expansion::bounds::{Reusable, SendableId};
 use crate::expansion::owned::OwnedBody;
 use crate::expansion::site::{Local, Purpose, Site, Unbound};
@@ -211,7 +211,8 @@ pub(super) fn look_up_all<B: Batching>(
 pub(super) fn put_together<'a, B: Batching<Id: 'a>>(
     values: impl IntoIterator<Item = (&'a B::Id, Option<ValueOf<B::Output>>)>,
 ) -> Rows<B> {
-    let mut rows = Rows::<B>::default();
+    let values = values.into_iter();
+    let mut rows = Rows::<B>::with_room(values.size_hint().0);
     for (id, value) in values {
         if let Some(value) = value {
             B::Layout::add_value(id, value, &mut rows);

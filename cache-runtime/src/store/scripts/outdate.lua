@@ -2,19 +2,19 @@
 local channel, message, keep = ...
 fields('f')
 -- Deleting first lets the rest run on a server that is out of memory.
-redis.call('HDEL', key, 'f')
-for _, field in ipairs(redis.call('HKEYS', key)) do
+call('HDEL', key, 'f')
+for _, field in ipairs(call('HKEYS', key)) do
   local letter, variant = string.sub(field, 1, 1), string.sub(field, 2)
   if letter == 'l' or letter == 'w' then
-    redis.call('HDEL', key, field)
+    call('HDEL', key, field)
   elseif letter == 'v' and keep == '' and string.sub(variant, 1, 2) == '1:' then
-    local envelope = redis.call('HGET', key, field)
+    local envelope = call('HGET', key, field)
     if string.sub(envelope, -8) == string.rep('\0', 8) then
       local expired_at = struct.pack('>I8', math.floor(microseconds() / 1000))
-      redis.call('HSET', key, field, string.sub(envelope, 1, -9) .. expired_at)
+      call('HSET', key, field, string.sub(envelope, 1, -9) .. expired_at)
     end
-  elseif letter == 'v' and (redis.call('HGET', key, 'r' .. variant) or revision_of(field)) ~= keep then
-    redis.call('HDEL', key, field)
+  elseif letter == 'v' and (call('HGET', key, 'r' .. variant) or revision_of(field)) ~= keep then
+    call('HDEL', key, field)
   end
 end
-redis.call('PUBLISH', channel, message)
+call('PUBLISH', channel, message)

@@ -1,3 +1,5 @@
+local call = redis.call
+
 -- Lua prints only 14 digits by itself.
 local function digits(number)
   return string.format('%.0f', number)
@@ -7,7 +9,7 @@ end
 local started
 local function microseconds()
   if not started then
-    local time = redis.call('TIME')
+    local time = call('TIME')
     started = time[1] * 1000000 + time[2]
   end
   return started
@@ -17,14 +19,14 @@ end
 local function fields(...)
   local values = redis.pcall('HMGET', key, ...)
   if not values.err then return values end
-  redis.call('DEL', key)
+  call('DEL', key)
   return {}
 end
 
 -- Lengthens the key's life, and never shortens it.
 local function outlast(milliseconds)
-  if redis.call('PTTL', key) < tonumber(milliseconds) then
-    redis.call('PEXPIRE', key, milliseconds)
+  if call('PTTL', key) < tonumber(milliseconds) then
+    call('PEXPIRE', key, milliseconds)
   end
 end
 
@@ -36,7 +38,7 @@ end
 
 -- The revision inside a field's envelope, for where no field of its own holds it.
 local function revision_of(value)
-  local envelope = redis.call('HGET', key, value)
+  local envelope = call('HGET', key, value)
   if envelope and #envelope >= 58 then return digits(struct.unpack('>I8', envelope, #envelope - 49)) end
 end
 
@@ -52,10 +54,10 @@ end
 -- `waiters` is a run of 16-digit process ids, or '*' when there are too many to name.
 local function wake(waiters, channel, message)
   if waiters == '*' then
-    redis.call('PUBLISH', channel, message)
+    call('PUBLISH', channel, message)
   elseif waiters then
     for process in string.gmatch(string.sub(waiters, 1, 128), string.rep('%x', 16)) do
-      redis.call('PUBLISH', channel .. '/' .. process, message)
+      call('PUBLISH', channel .. '/' .. process, message)
     end
   end
 end

@@ -5,10 +5,10 @@ local lease, waiters = unpack(fields('l' .. variant, 'w' .. variant))
 local holder, stamp = lease_in(lease)
 
 if holder == owner and lease_for == '0' then
-  redis.call('HDEL', key, 'l' .. variant, 'w' .. variant)
+  call('HDEL', key, 'l' .. variant, 'w' .. variant)
   wake(waiters, channel, message)
 elseif holder == owner then
   local ends = digits(microseconds() / 1000 + lease_for)
-  redis.call('HSET', key, 'l' .. variant, owner .. ' ' .. stamp .. ' ' .. ends)
+  call('HSET', key, 'l' .. variant, owner .. ' ' .. stamp .. ' ' .. ends)
 end
 outlast(fence_for)

@@ -6,6 +6,6 @@ if type(token) == 'string' then
   outlast(keep_for)
   return token
 elseif new_token ~= '' then
-  redis.call('SET', key, new_token, 'PX', keep_for)
+  call('SET', key, new_token, 'PX', keep_for)
   return new_token
 end
