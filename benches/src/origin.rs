@@ -90,6 +90,8 @@ pub enum Page {
     Listing(Listing),
     /// Structs, which cost time to decode.
     Listings(Vec<Listing>),
+    /// Structs that differ only in their numbers.
+    Products(Vec<Product>),
     /// One string, which costs time to move.
     Text(String),
 }
@@ -105,6 +107,10 @@ impl Page {
 
     pub fn of_rows(bytes: u64) -> Self {
         Self::Listings((0..bytes / 250).map(Listing::new).collect())
+    }
+
+    pub fn of_like_rows(bytes: u64) -> Self {
+        Self::Products((0..bytes / 100).map(Product::new).collect())
     }
 
     pub fn of_text(bytes: usize) -> Self {

@@ -56,6 +56,38 @@ async fn a_miss_takes_three_round_trips_a_redis_hit_one_and_a_local_hit_none() {
     assert_eq!(round_trips(&first, plain_entry(7).invalidate()).await, 1);
 }
 
+#[tokio::test]
+async fn while_a_function_mostly_misses_a_miss_takes_two_round_trips_and_a_hit_still_one() {
+    let redis = Redis::start();
+    let (first, second) = (broken_in(&redis).await, broken_in(&redis).await);
+    for id in 1..=40 {
+        first.scope(plain(id)).await;
+    }
+    assert_eq!(round_trips(&first, plain(41)).await, 2);
+    second.scope(plain(42)).await;
+    assert_eq!(round_trips(&first, plain(42)).await, 1);
+    let counts = first.stats().function("costs::plain").map(|it| (it.loads, it.redis_hits));
+    assert_eq!(counts, Some((42, 1)));
+
+    // The claim that goes with the read has the token from before `clear`.
+    second.clear("costs::plain").await.unwrap();
+    second.scope(plain(0)).await;
+    first.scope(plain(43)).await;
+    assert_eq!(round_trips(&second, plain(43)).await, 1);
+}
+
+#[tokio::test]
+async fn set_takes_two_round_trips_and_leaves_one_field() {
+    let redis = Redis::start();
+    let (first, second) = (broken_in(&redis).await, broken_in(&redis).await);
+    second.scope(plain(7)).await;
+    assert_eq!(round_trips(&first, plain_entry(7).set(70)).await, 2);
+    assert_eq!(first.scope(plain(7)).await, 70);
+    eventually("the other process has heard", async || second.scope(plain(7)).await == 70).await;
+    let hash = redis.keys().into_iter().find(|key| key.ends_with("plain/7")).unwrap();
+    assert_eq!(redis.query::<u64>(("HLEN", hash)), 1);
+}
+
 #[cached(ttl = "1h", batch(ids))]
 async fn listed(ids: Vec<u64>) -> std::collections::HashMap<u64, u64> {
     ids.into_iter().map(|id| (id, id)).collect()

@@ -91,6 +91,7 @@ pub fn large_hits() {
     let rows = [
         hit(5_000).of("10 KB of text", Page::of_text(10_000)),
         hit(4_000).of("10 KB of structs", Page::of_rows(10_000)),
+        hit(4_000).of("10 KB of like structs", Page::of_like_rows(10_000)),
         hit(300).of("500 KB of text", Page::of_text(500_000)),
         hit(256).of("500 KB of structs", Page::of_rows(500_000)),
     ];
@@ -125,6 +126,7 @@ pub fn memory() {
         ("a struct of 100 B", Page::small(), 100_000),
         ("a struct of 250 B", Page::listing(), 100_000),
         ("10 KB of structs", Page::of_rows(10_000), 5_000),
+        ("10 KB of like structs", Page::of_like_rows(10_000), 5_000),
         ("10 KB of text", Page::of_text(10_000), 5_000),
     ];
     for (label, page, count) in pages {

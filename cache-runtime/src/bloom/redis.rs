@@ -56,11 +56,11 @@ impl RedisFilters {
     }
 
     fn command(&self, name: &'static str, function: &str) -> Request {
-        Request::command(name, self.redis.names.key(Prefix::Filter, function))
+        Request::command(name, self.redis.names().key(Prefix::Filter, function))
     }
 
     fn script(&self, script: &'static Script, function: &str) -> Request {
-        Request::script(script, self.redis.names.key(Prefix::Filter, function))
+        Request::script(script, self.redis.names().key(Prefix::Filter, function))
     }
 
     fn renewing(&self, script: &'static Script, function: &str) -> Request {
@@ -78,7 +78,7 @@ impl RedisFilters {
         key: Fingerprint,
         (guess, most_bits): (Option<Geometry>, usize),
     ) -> Result<Option<(Geometry, Presence)>, RedisFault> {
-        let mut name = self.redis.names.key(Prefix::Filter, function);
+        let mut name = self.redis.names().key(Prefix::Filter, function);
         name.reserve(ROOM_FOR_FIELDS);
         let mut request = Request::command("BITFIELD_RO", name);
         let mut get = |width: &str, offset: u32| {

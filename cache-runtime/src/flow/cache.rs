@@ -219,6 +219,15 @@ impl Cache {
         Freshness::of(record, policy, conditions)
     }
 
+    /// Whether a value from the store is worth a copy, for a key that has none.
+    pub(super) fn admits(&self, target: &Target, record: &Record) -> bool {
+        // Only a copy can stand in for a failed load, and a value that is not fresh may need to.
+        self.policy().tier != Tier::Redis
+            && (record.class == Class::Pinned
+                || self.now() >= record.fresh_until
+                || self.instance.copies.admits(target.key()))
+    }
+
     /// Makes `record` the process's copy, if it `is_current` when it is put in.
     pub(super) fn keep(
         &self,

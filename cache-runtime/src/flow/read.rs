@@ -228,7 +228,9 @@ impl Reading<'_> {
         };
         if let Some(stored) = stored.filter(|stored| !is_outdone(stored)) {
             let freshness = cache.judge(target, &stored);
-            cache.keep(target, (&stored, &freshness), || !seat.is_voided(stored.as_of));
+            if self.best.is_some() || cache.admits(target, &stored) {
+                cache.keep(target, (&stored, &freshness), || !seat.is_voided(stored.as_of));
+            }
             (self.best, self.source) = (Some((stored, freshness)), Hit::Redis);
         } else if trusted.is_some() {
             self.best = self.best.take().map(|(copy, _)| {

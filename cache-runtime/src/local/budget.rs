@@ -9,11 +9,14 @@ use tokio::sync::Notify;
 
 use super::Copies;
 use super::eviction::{Place, Queues};
+use super::index::Ticket;
 use crate::clock::{Clock, Moment};
 
 /// Copies that have left their maps are freed in batches, each on the thread that took them out.
 /// That is hastened once they weigh this much.
 const MOST_UNFREED: usize = 32 << 10;
+/// It counts as full with less than one part in this many left.
+const SLACK: usize = 256;
 
 pub(crate) struct Budget {
     limit: usize,
@@ -71,6 +74,11 @@ impl Budget {
             self.unfreed.store(0, Ordering::Relaxed);
             guard.flush();
         }
+    }
+
+    /// Once it is full, a key must come twice to displace another.
+    pub(super) fn admits(&self, ticket: Ticket) -> bool {
+        self.bytes() < self.limit - self.limit / SLACK || self.order.lock().queues.has_seen(ticket)
     }
 
     /// Queues a new copy, if there is one, and evicts until all fit.

@@ -101,8 +101,7 @@ impl Queues {
 
     /// `spend_use` gives `None` for a place without a copy.
     pub(super) fn push(&mut self, place: Place, spend_use: impl Fn(Place) -> Option<bool>) {
-        let ticket = place.ticket;
-        let returning = self.ghost(ticket).is_some_and(|ghost| *ghost == fingerprint(ticket));
+        let returning = self.is_ghost(place.ticket);
         // It displaces no copy that is in use too, or a loop over more keys than fit would evict
         // each just before its next use.
         let is_in_use = |oldest: &Place| spend_use(*oldest) == Some(true);
@@ -114,6 +113,17 @@ impl Queues {
         } else {
             self.main.push(place);
         }
+    }
+
+    /// Whether the key has been here or been turned away lately. If not, it is remembered.
+    pub(super) fn has_seen(&mut self, ticket: Ticket) -> bool {
+        let is_known = self.is_ghost(ticket);
+        self.remember(ticket);
+        is_known
+    }
+
+    fn is_ghost(&mut self, ticket: Ticket) -> bool {
+        self.ghost(ticket).is_some_and(|ghost| *ghost == fingerprint(ticket))
     }
 
     /// Notes that a key has left, in case it comes back.

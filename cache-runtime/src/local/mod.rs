@@ -116,6 +116,11 @@ impl Copies {
         self.visit(key, |found| found.copy.set_quiet_until(Moment::PAST));
     }
 
+    /// Whether a key without a copy is worth one, where its value is easy to get again.
+    pub(crate) fn admits(&self, key: &Key) -> bool {
+        self.budget.admits(Sought::new(key.words()).ticket(0))
+    }
+
     /// Keeps `copy` with a clone of `value` if it `is_current`, unless a later one is there. That is
     /// asked after any removal that does not see the copy.
     pub(crate) fn insert(

@@ -96,7 +96,7 @@ impl<V: Clone + Send + Sync> Table for TypedTable<V> {
     fn offer(&self, value: &AnyValue, guard: &LocalGuard<'_>, insert: &mut dyn FnMut(Put<'_>)) {
         let mut clone = Some(typed::<V>(value).clone());
         insert(&mut |key, copy| {
-            _ = self.0.insert(key, Kept { value: Held(clone.take()), copy }, guard)
+            _ = self.0.insert(key, Kept { value: Held(clone.take()), copy }, guard);
         });
     }
 }

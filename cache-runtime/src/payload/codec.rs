@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::compare::Checks;
-use super::limit::{Limited, MAX_DEPTH, SHALLOW, Survey};
 use super::packing::{Packing, Sizes, compress};
+use super::reader::Reader;
+use super::survey::{MAX_DEPTH, SHALLOW, Survey};
 use super::{Payload, Unshareable, shape};
 use crate::function::{AnyValue, Value, typed};
 
@@ -46,7 +47,7 @@ impl<T> Holds<T> for T {
 pub struct Codec {
     encode: fn(&AnyValue, &mut Vec<u8>) -> Option<()>,
     shape: fn(&AnyValue, usize) -> Option<u64>,
-    decode: fn(&[u8], &Survey) -> Option<Value>,
+    decode: fn(&mut Reader<'_>) -> Option<Value>,
     checks: Checks,
 }
 
@@ -64,10 +65,7 @@ impl Codec {
                 typed::<V>(value).content()?.serialize(&mut serializer).ok()
             },
             shape: |value, length| shape::of(typed::<V>(value).content()?, length),
-            decode: |bytes, survey| {
-                let mut from = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
-                Some(Arc::new(V::from(T::deserialize(Limited::new(&mut from, survey)).ok()?)))
-            },
+            decode: |reader| Some(Arc::new(V::from(T::deserialize(reader).ok()?))),
             checks: Checks::NONE,
         }
     }
@@ -122,9 +120,9 @@ impl Codec {
         bytes: &[u8],
         levels: u32,
     ) -> Result<(Value, u64, Survey), Unshareable> {
-        let survey = Survey::new(bytes.len(), levels);
+        let survey = Survey::default();
         let decode = || {
-            let value = (self.decode)(bytes, &survey)?;
+            let value = (self.decode)(&mut Reader::new(bytes, levels, &survey))?;
             (self.shape)(&*value, bytes.len()).map(|shape| (value, shape))
         };
         // A hand-written `Deserialize` may panic on what another build wrote.

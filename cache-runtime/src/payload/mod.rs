@@ -6,9 +6,10 @@
 mod codec;
 mod compare;
 mod debug_text;
-mod limit;
 mod packing;
+mod reader;
 mod shape;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,8 @@ use std::fmt;
 
 pub use self::codec::{Codec, Holds};
 pub use self::compare::Checks;
-use self::limit::MAX_DEPTH;
 pub(crate) use self::packing::{Packing, Sizes};
+use self::survey::MAX_DEPTH;
 use crate::invalidation::MOST_DEPENDENCIES;
 
 /// An encoded value.

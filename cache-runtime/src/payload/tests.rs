@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::limit::{Limited, MAX_DEPTH, Survey};
+use super::reader::Reader;
+use super::survey::{MAX_DEPTH, Survey};
 use super::{Checks, Codec, Packing, Payload, Sizes, Unshareable, debug_text};
 
 trait Stored: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
@@ -166,24 +167,23 @@ fn nesting_is_limited() {
 
 #[test]
 fn a_claimed_length_is_not_believed() {
-    struct Hint;
-    impl<'de> serde::de::Visitor<'de> for Hint {
-        type Value = Option<usize>;
+    struct Hint<'a>(&'a mut Option<usize>);
+    impl<'de> serde::de::Visitor<'de> for Hint<'_> {
+        type Value = ();
 
         fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             formatter.write_str("a list")
         }
 
-        fn visit_seq<A: serde::de::SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-            Err(serde::de::Error::custom(format!("{:?}", list.size_hint())))
+        fn visit_seq<A: serde::de::SeqAccess<'de>>(self, list: A) -> Result<(), A::Error> {
+            *self.0 = list.size_hint();
+            Ok(())
         }
     }
-    let bytes = b"\xdd\xff\xff\xff\xff";
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
-    let survey = Survey::new(bytes.len(), MAX_DEPTH);
-    let limited = Limited::new(&mut deserializer, &survey);
-    let hint = serde::Deserializer::deserialize_seq(limited, Hint).unwrap_err();
-    assert_eq!(hint.to_string(), "Some(5)");
+    let (survey, mut hint) = (Survey::default(), None);
+    let mut reader = Reader::new(b"\xdd\xff\xff\xff\xff\x01\x02", MAX_DEPTH, &survey);
+    assert!(serde::Deserializer::deserialize_seq(&mut reader, Hint(&mut hint)).is_err());
+    assert_eq!(hint, Some(2));
 }
 
 #[test]
@@ -250,6 +250,36 @@ fn a_claimed_unpacked_size_is_bounded() {
     assert_eq!(open::<String>(&Payload { bytes, packing: Packing::Lz4, ..payload }), None);
 }
 
+#[test]
+fn bytes_extensions_and_long_names_survive() {
+    values! {
+        #[serde(rename = "_ExtStruct")]
+        struct Extension((i8, std::ffi::CString));
+        struct Wordy { a_name_that_is_too_long_for_the_short_form: u8, #[serde(alias = "old")] new: u8 }
+    }
+    for length in [0, 1, 2, 3, 4, 8, 16, 255, 256, 70_000] {
+        let bytes = std::ffi::CString::new(vec![7; length]).unwrap();
+        survives(&(bytes.clone(), Extension((-3, bytes)), 9));
+    }
+    survives(&Wordy { a_name_that_is_too_long_for_the_short_form: 1, new: 2 });
+}
+
+fn documents() -> impl Strategy<Value = serde_json::Value> {
+    let leaf = prop_oneof![
+        any::<Option<bool>>().prop_map(Into::into),
+        (any::<i64>(), 0..64_u8).prop_map(|(number, shift)| (number >> shift).into()),
+        (any::<u64>(), 0..64_u8).prop_map(|(number, shift)| (number >> shift).into()),
+        (-1e9..1e9_f64).prop_map(Into::into),
+        ".{0,100}".prop_map(Into::into),
+    ];
+    leaf.prop_recursive(3, 60, 20, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..20).prop_map(serde_json::Value::Array),
+            prop::collection::vec((".{0,5}", inner), 0..20).prop_map(serde_json::Value::from_iter),
+        ]
+    })
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -261,6 +291,17 @@ proptest! {
         *at.get_mut(&mut payload.bytes) ^= flip;
         // Members may change places, which only the envelope's checksum shows.
         prop_assert!(open::<Vec<Range>>(&payload).is_none_or(|it| it.len() == 300 && value.iter().all(|row| it.contains(row))));
+    }
+
+    #[test]
+    fn what_rmp_serde_writes_is_read_as_it_reads_it(value in documents(), cut: prop::sample::Index, flip: u8) {
+        let mut bytes = rmp_serde::to_vec_named(&value).unwrap();
+        let survey = Survey::default();
+        let read = |bytes: &[u8]| serde_json::Value::deserialize(&mut Reader::new(bytes, MAX_DEPTH, &survey)).ok();
+        prop_assert_eq!(read(&bytes), Some(value));
+        prop_assert_eq!(read(&bytes[..cut.index(bytes.len())]), None);
+        *cut.get_mut(&mut bytes) ^= flip;
+        prop_assert_eq!(read(&bytes), rmp_serde::from_slice(&bytes).ok());
     }
 
     #[test]

@@ -185,11 +185,19 @@ pub(crate) enum Claimed {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grant {
     pub(crate) fence: u64,
-    /// Whether the key had none. If nothing else has come to rely on it, it goes with the load.
-    pub(crate) made_fence: bool,
+    pub(crate) made: Made,
     pub(crate) revision: Revision,
     pub(crate) stamp: Stamp,
     pub(crate) time: ServerTime,
+}
+
+/// What a claim has made. If nothing else comes to rely on its fence, that goes with its load.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Made {
+    Nothing,
+    Fence,
+    /// The key, with its fence.
+    Key,
 }
 
 /// The end of one key's load.

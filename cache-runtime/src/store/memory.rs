@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{
-    Address, Change, Claim, Claimed, Effect, Event, Field, Grant, InMemory, Listener, Mode,
+    Address, Change, Claim, Claimed, Effect, Event, Field, Grant, InMemory, Listener, Made, Mode,
     Pending, PendingEach, ProcessId, Query, Read, Seen, Server, Settled, Settlement, Store,
     Subject, View, Write, random_word,
 };
@@ -207,9 +207,10 @@ impl Store for MemoryStore {
                 }
                 fields.lease = Some((claim, stamp, now + claim.lease));
             }
-            let (made_fence, fence) = (fence.is_none(), *fence.get_or_insert_with(random_word));
+            let made = if fence.is_none() { Made::Fence } else { Made::Nothing };
+            let fence = *fence.get_or_insert_with(random_word);
             let time = ServerTime { millis: 0, local: now };
-            Claimed::Granted(Grant { fence, made_fence, revision, stamp, time })
+            Claimed::Granted(Grant { fence, made, revision, stamp, time })
         })
     }
 

@@ -11,6 +11,9 @@ pub(crate) mod memory;
 mod message;
 pub(crate) mod names;
 pub(crate) mod redis;
+pub(crate) mod replies;
+pub(crate) mod requests;
+pub(crate) mod tokens;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -21,8 +24,8 @@ use smallvec::SmallVec;
 
 pub(crate) use self::change::{Change, Effect, Subject, any_tag};
 pub(crate) use self::entry::{
-    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Mode, Namesake, ProcessId, Query, Read,
-    Seen, Server, Settled, Settlement, Variant, View, Write,
+    Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Made, Mode, Namesake, ProcessId, Query,
+    Read, Seen, Server, Settled, Settlement, Variant, View, Write,
 };
 use crate::envelope::Stamp;
 use crate::error::RedisFault;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::entry::ProcessId;
+use super::{ProcessId, Subject};
 use crate::key::Key;
 
 /// Bytes that hold most keys as text, and the field that a read adds.
@@ -49,6 +49,15 @@ impl Names {
         text.push('/');
         key.write_text(&mut text);
         text
+    }
+
+    /// The key that holds the subject's token.
+    pub(crate) fn of(&self, subject: &Subject) -> String {
+        match subject {
+            Subject::Entry { function, key } => self.keyed(Prefix::Entry, function, key),
+            Subject::Tag(tag) => self.keyed(Prefix::TagToken, "", tag),
+            Subject::Function(function) => self.key(Prefix::ClearToken, function),
+        }
     }
 
     /// The fleet's channel. `PUBLISH` ignores the database number, so the name holds it.

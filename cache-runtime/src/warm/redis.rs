@@ -8,7 +8,10 @@ use super::offer::Offer;
 use crate::envelope::{Revision, Stamp};
 use crate::error::RedisFault;
 use crate::redis::{Deadline, Request, Script};
-use crate::store::redis::{PRELUDE, RedisStore, expiry, mint_token, stamp, time_of_script};
+use crate::store::redis::RedisStore;
+use crate::store::replies::time_of_script;
+use crate::store::requests::{PRELUDE, expiry};
+use crate::store::tokens::{mint_token, stamp};
 use crate::store::{Each, Field, LONGEST_EXPIRY, Subject};
 
 static OFFER: Script = Script::new(PRELUDE, include_str!("offer.lua"));
@@ -24,7 +27,7 @@ pub(super) async fn offer(offers: &[&Offer], redis: &RedisStore) -> Result<Each<
     let mut ask = |Offer { at, envelope, keep_for }: &Offer| {
         let add = |sum: u64, subject| tokens[&subject].map(|token| sum.wrapping_add(token.0));
         let stamp = at.stamp(Stamp(at.wide_subjects().try_fold(0, add)?));
-        let request = redis.entry_script(&OFFER, at, Field::Main).number(stamp.0);
+        let request = redis.requests.entry_script(&OFFER, at, Field::Main).number(stamp.0);
         let request = request.number(revision.0).number(expiry(*keep_for));
         requests.push(request.arg_with(|bytes| envelope.write(bytes, (revision, stamp), time)));
         Ok(())
@@ -49,8 +52,8 @@ async fn tokens_and_time(
     }
     // Any key will do. It only picks a server.
     let now =
-        Request::script(&NOW, redis.key_of(lives.keys().next().ok_or(RedisFault::Unexpected)?));
-    let mints = lives.iter().map(|(subject, life)| mint_token(redis.key_of(subject), *life));
+        Request::script(&NOW, redis.names().of(lives.keys().next().ok_or(RedisFault::Unexpected)?));
+    let mints = lives.iter().map(|(subject, life)| mint_token(redis.names().of(subject), *life));
     let mut replies =
         redis.link.send([now].into_iter().chain(mints).collect(), Deadline::None).await;
     let microseconds = replies.take().parse()?;

@@ -17,7 +17,7 @@ pub(super) struct RedisRates(pub(super) Arc<RedisStore>);
 
 impl RedisRates {
     fn request(&self, script: &'static Script, prefix: Prefix, id: BucketId) -> Request {
-        Request::script(script, self.0.names.key(prefix, &format!("{:032x}", id.0)))
+        Request::script(script, self.0.names().key(prefix, &format!("{:032x}", id.0)))
     }
 }
 

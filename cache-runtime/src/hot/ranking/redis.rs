@@ -20,7 +20,7 @@ pub(super) struct RedisCounts(pub(super) Arc<RedisStore>);
 
 impl RedisCounts {
     fn ranking(&self, window: Window) -> String {
-        self.0.names.key(Prefix::Hot, &format!("{}:{}", window.length, window.number))
+        self.0.names().key(Prefix::Hot, &format!("{}:{}", window.length, window.number))
     }
 }
 
@@ -45,7 +45,7 @@ fn parse(member: &[u8], score: &str) -> Option<Count> {
 impl CountStore for RedisCounts {
     fn now(&self) -> Pending<'_, Duration> {
         // Every reply carries its server's time. One fixed key makes a cluster use one clock.
-        let request = Request::command("GET", self.0.names.key(Prefix::Hot, "clock"));
+        let request = Request::command("GET", self.0.names().key(Prefix::Hot, "clock"));
         Box::pin(async {
             let reply = self.0.link.send_one(request).await;
             let now = Duration::from_millis(reply.time.millis);

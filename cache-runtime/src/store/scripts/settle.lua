@@ -1,9 +1,10 @@
 -- Ends a load, storing its envelope or, without one, marking the key as unshared. Returns 0 if it is
 -- fenced, 1 if a later load has stored its value, 3 if it has replaced all others, and else 2.
 --
--- `terms` is "<field> <1 if its claim made the fence> <1 if it replaces> <channel>". `notice` is the
--- message for the fleet if it replaces, and else "<process>.<claim> " and the message for waiters.
-local parsed, value, made_fence, replaces, channel, r, l, w, u
+-- `terms` is "<field> <kind> <1 if it replaces> <channel>". The kind is 'new' if its claim made the key,
+-- 'fence' if that made only the fence, and else '-'. `notice` is the message for the fleet if it
+-- replaces, and else "<process>.<claim> " and the message for waiters.
+local parsed, value, kind, replaces, channel, r, l, w, u
 
 -- Each field costs about as much as a small value. Reading a large one for its revision is slow.
 local function store(envelope, revision, is_alone)
@@ -18,14 +19,15 @@ end
 -- For each key.
 local terms, fence, revision, keep_for, envelope, notice = ...
 if terms ~= parsed then
-  parsed, value, made_fence, replaces, channel = terms, string.match(terms, '^(%S+) (%d) (%d) (.+)$')
+  parsed, value, kind, replaces, channel = terms, string.match(terms, '^(%S+) (%S+) (%d) (.+)$')
   local variant = string.sub(value, 2)
   r, l, w, u = 'r' .. variant, 'l' .. variant, 'w' .. variant, 'u' .. variant
 end
-local found = fields('f', 'n', w)
+local found = redis.pcall('HMGET', key, 'f', 'n', w)
+if found.err then return 0 end
 local current, waiters = found[1], found[3]
 -- No other load and no other value relies on this fence, and any lease is its own.
-local is_alone = made_fence == '1' and found[2] == revision
+local is_alone = kind ~= '-' and found[2] == revision
 
 local outcome = 2
 if current ~= fence then
@@ -49,7 +51,8 @@ if outcome == 2 and envelope ~= '' then
   -- `GT` needs Redis 7, and an expiry, which the claim has set.
   if redis.REDIS_VERSION_NUM then call('PEXPIRE', key, keep_for, 'GT') else outlast(keep_for) end
   if is_alone then
-    call('HDEL', key, 'f', 'n', l, w, u, has_revision and u or r)
+    call('HDEL', key, 'f', 'n', l)
+    if waiters or kind ~= 'new' then call('HDEL', key, w, u, has_revision and u or r) end
     if waiters then wake(waiters, channel, string.match(notice, ' (.*)')) end
     return outcome
   end
