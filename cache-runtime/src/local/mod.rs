@@ -30,10 +30,6 @@ use crate::key::Key;
 /// A copy that is replaced this seldom is freed at once, and not with a batch of others.
 const SELDOM: Duration = Duration::from_millis(50);
 
-/// A sparse table spares most hits a second probe, and its mispredicted branch. That pays while it
-/// fits the processor's cache.
-const MOST_SPARSE: usize = 12_000;
-
 /// What one function may hold, besides its share of the budget.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -263,10 +259,9 @@ impl Copies {
 
     fn new_ticket(&self, key: &Key, ledger: &mut Ledger, guard: &LocalGuard<'_>) -> Ticket {
         if ledger.entries > ledger.room {
+            // A sparse table spares most hits a second probe, and its mispredicted branch.
             ledger.room = ledger.entries + ledger.entries / 8;
-            let spare =
-                if ledger.entries < MOST_SPARSE { 3 * ledger.entries } else { ledger.entries / 2 };
-            self.table.reserve(spare, guard);
+            self.table.reserve(ledger.entries / 2, guard);
             // The table that it has outgrown.
             guard.flush();
         }

@@ -310,7 +310,7 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
             }
             it @ (FixStr(_) | Str8 | Str16 | Str32) => {
                 let name = str::from_utf8(self.bytes(it)?).map_err(|_| Unreadable)?;
-                visitor.visit_enum(BorrowedStrDeserializer::new(name))
+                self.deeper(|_| visitor.visit_enum(BorrowedStrDeserializer::new(name)))
             }
             _ => Err(Unreadable),
         }

@@ -2,6 +2,7 @@
 
 use cache_runtime::{LocalConfig, Runtime, cached, testing};
 use cache_tests::{Redis, eventually};
+use futures_util::future::join_all;
 
 use super::support::stats;
 
@@ -44,6 +45,23 @@ async fn a_scan_does_not_flush_keys_in_use() {
         block(id, 0).await;
     }
     assert_eq!(stats(&runtime, "local_tier::block").loads, loads);
+}
+
+#[tokio::test]
+async fn a_full_budget_takes_a_value_from_redis_on_its_second_call() {
+    #[cached(name = "shared_block", ttl = 600, weigh = |_| 10_000)]
+    async fn shared_block(id: u32) -> u32 {
+        id
+    }
+    let fleet = testing::Fleet::new();
+    let small = cache_runtime::Config::default().local(LocalConfig::default().total_bytes(4 << 20));
+    let (writer, reader) = (fleet.join(cache_runtime::Config::default()), fleet.join(small));
+    writer.scope(join_all((0..1_000).map(shared_block))).await;
+    reader.scope(join_all((0..999).map(shared_block))).await;
+    for expected in [0, 0, 1] {
+        reader.scope(shared_block(999)).await;
+        assert_eq!(stats(&reader, "shared_block").local_hits, expected);
+    }
 }
 
 #[tokio::test]
