@@ -9,6 +9,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::{Clock, Moment, ServerTime};
@@ -16,19 +18,20 @@ use crate::key::Key;
 use crate::payload::{Packing, Payload};
 use crate::store::{ProcessId, Subject};
 
-const FORMAT: u8 = 2;
+pub(crate) const FORMAT: u8 = 2;
 const NULL: u8 = 1;
 const COPIED: u8 = 2;
 const COMPRESSED: u8 = 4;
 const DEPENDS: u8 = 8;
-/// The flags' high bits are a [`Makeshift`].
+/// The flags' next three bits are a [`Makeshift`].
 const MAKESHIFT_SHIFT: u32 = 4;
+const EXPLAINS_STAMP: u8 = 128;
 /// Five words, the flags and the format.
 const FIELDS_LEN: usize = 5 * 8 + 2;
 
 /// Names one load of one key. In a store, a later load has a higher one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Revision(pub(crate) u64);
+pub struct Revision(pub(crate) u64);
 
 /// A digest of some tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub(crate) enum Provenance {
 
 /// The first half of the id of the process that made a value. Format 1 has none, which is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Author(u32);
+pub(crate) struct Author(pub(crate) u32);
 
 impl From<ProcessId> for Author {
     fn from(process: ProcessId) -> Self {
@@ -105,19 +108,13 @@ impl Listed {
                 Subject::Tag(tag) => list.2.push(tag.words()),
             }
         }
-        let start = bytes.len();
-        rmp_serde::encode::write(bytes, &list).expect("a vector takes any bytes");
-        let length = u32::try_from(bytes.len() - start).expect("dependencies are bounded");
-        bytes.extend(length.to_be_bytes());
+        write_section(bytes, &list);
     }
 
     /// Takes it off the end of `bytes`.
     fn split_off(bytes: &mut &[u8]) -> Option<Self> {
-        let (rest, length) = bytes.split_last_chunk()?;
-        let start = rest.len().checked_sub(u32::from_be_bytes(*length) as usize)?;
         let (stamp, functions, tags): WrittenList<Arc<str>, Vec<u64>> =
-            rmp_serde::from_slice(&rest[start..]).ok()?;
-        *bytes = &rest[..start];
+            rmp_serde::from_slice(split_section(bytes)?).ok()?;
         let mut subjects: Vec<_> =
             tags.iter().map(|tag| Subject::Tag(Key::from_words(tag))).collect();
         for (function, keys) in functions {
@@ -127,6 +124,31 @@ impl Listed {
         }
         Some(Self { subjects, stamp: Stamp(stamp) })
     }
+}
+
+/// What goes into a stamp besides the function's token. A call knows that from its arguments, so
+/// only `cachectl` reads it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StampInputs<'a> {
+    pub(crate) tags: &'a [Key],
+    /// A namesake's digest, or zero.
+    pub(crate) addend: u64,
+}
+
+fn write_section(bytes: &mut Vec<u8>, content: &impl Serialize) {
+    let start = bytes.len();
+    rmp_serde::encode::write(bytes, content).expect("a vector takes any bytes");
+    let length = u32::try_from(bytes.len() - start).expect("dependencies and tags are bounded");
+    bytes.extend(length.to_be_bytes());
+}
+
+/// Takes a section off the end of `bytes`.
+fn split_section<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (rest, length) = bytes.split_last_chunk()?;
+    let section;
+    (*bytes, section) =
+        rest.split_at(rest.len().checked_sub(u32::from_be_bytes(*length) as usize)?);
+    Some(section)
 }
 
 #[derive(Clone)]
@@ -161,7 +183,7 @@ impl Envelope {
     pub(crate) fn write(
         &self,
         bytes: &mut Vec<u8>,
-        (revision, stamp): (Revision, Stamp),
+        (revision, stamp, inputs): (Revision, Stamp, StampInputs<'_>),
         time: ServerTime,
     ) {
         let (payload, shape) =
@@ -171,11 +193,17 @@ impl Envelope {
         bytes.reserve(self.size());
         bytes.extend_from_slice(payload);
         self.dependencies.as_ref().inspect(|listed| listed.write(bytes));
+        let mut flags = self.flags();
+        if !inputs.tags.is_empty() || inputs.addend != 0 {
+            let tags: SmallVec<[_; 4]> = inputs.tags.iter().map(Key::words).collect();
+            write_section(bytes, &(inputs.addend, &tags[..]));
+            flags |= EXPLAINS_STAMP;
+        }
         bytes.extend(self.author.0.to_be_bytes());
         for word in [shape, revision.0, stamp.0, born, fresh_until] {
             bytes.extend(word.to_be_bytes());
         }
-        bytes.extend([self.flags(), FORMAT]);
+        bytes.extend([flags, FORMAT]);
         bytes.extend(xxh3_64(&bytes[start..]).to_be_bytes());
         // When `expire` cut its freshness short. A script writes this, so it is not summed.
         bytes.extend(0u64.to_be_bytes());
@@ -213,12 +241,15 @@ impl Envelope {
             _ => return None,
         };
         let author = Author(u32::from_be_bytes(*author));
+        if flags & EXPLAINS_STAMP != 0 {
+            split_section(&mut payload)?;
+        }
         let dependencies = match flags & DEPENDS {
             0 => None,
             _ => Some(Arc::new(Listed::split_off(&mut payload)?)),
         };
         let mut fresh_until = time.to_local(fresh_until);
-        let mut makeshift = Makeshift::of_count(flags >> MAKESHIFT_SHIFT);
+        let mut makeshift = Makeshift::of_count((flags & !EXPLAINS_STAMP) >> MAKESHIFT_SHIFT);
         if expired_at != 0 {
             makeshift.get_or_insert(Makeshift::EXPIRED);
             let expired_at = time.to_local(expired_at).min(time.local);
@@ -237,6 +268,19 @@ impl Envelope {
             provenance: if flags & COPIED == 0 { Provenance::Load } else { Provenance::Copy },
         };
         Some((envelope, Stamp(stamp)))
+    }
+
+    /// The addend and the tags of the [`StampInputs`] in a sound envelope. Format 1 does not tell.
+    #[cfg(feature = "admin")]
+    pub(crate) fn stamp_inputs(bytes: &[u8]) -> Option<(u64, Vec<Key>)> {
+        // The author, the fields, the checksum and the time of `expire`.
+        let (mut rest, trailer) = bytes.split_last_chunk::<{ 4 + FIELDS_LEN + 16 }>()?;
+        let [flags, FORMAT] = *trailer[..4 + FIELDS_LEN].last_chunk()? else { return None };
+        let (addend, tags): (u64, Vec<Vec<u64>>) = match flags & EXPLAINS_STAMP {
+            0 => Default::default(),
+            _ => rmp_serde::from_slice(split_section(&mut rest)?).ok()?,
+        };
+        Some((addend, tags.iter().map(|tag| Key::from_words(tag)).collect()))
     }
 }
 
@@ -264,7 +308,7 @@ mod tests {
 
     fn bytes_of(envelope: &Envelope, stamp: Stamp, time: ServerTime) -> Vec<u8> {
         let mut bytes = Vec::new();
-        envelope.write(&mut bytes, (envelope.revision, stamp), time);
+        envelope.write(&mut bytes, (envelope.revision, stamp, StampInputs::default()), time);
         bytes
     }
 
@@ -304,6 +348,17 @@ mod tests {
             (envelope.dependencies, envelope.makeshift)
         );
         assert_eq!(read.payload.map(|it| (it.bytes, it.packing)), Some((vec![0x2a], Packing::Lz4)));
+    }
+
+    #[test]
+    fn tags_are_written_and_passed_over() {
+        let ((envelope, time), mut bytes) =
+            (sample(Some(vec![0x2a]), Duration::from_secs(30)), Vec::new());
+        let inputs = StampInputs { tags: &[Key::from_words(&[9])], addend: 1 };
+        envelope.write(&mut bytes, (envelope.revision, Stamp(5), inputs), time);
+        assert_eq!(bytes, laid_out(b"\x2a\x92\x01\x91\x91\x09\0\0\0\x05\0\0\0\x06", [0x80, 2]));
+        let (read, _) = Envelope::from_bytes(bytes, time).unwrap();
+        assert_eq!((read.payload.unwrap().bytes, read.makeshift), (vec![0x2a], None));
     }
 
     #[test]

@@ -33,9 +33,14 @@
 //! | `metrics` | counters and gauges through the `metrics` facade |
 //! | `test-util` | the `testing` module: isolated runtimes on tokio's clock |
 
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub mod admin;
 mod api;
 mod backup;
 mod bloom;
+#[doc(hidden)]
+mod catalog;
 mod clock;
 mod config;
 mod display;
@@ -78,6 +83,9 @@ pub use guard::{BreakerState, OriginHealth, RateLimiter, Reason, Rejected};
 pub use health::{Health, RedisState};
 pub use hot::HotKey;
 pub use stats::{FunctionStats, Stats};
+/// The version that [`RedisTarget::tls_config`] takes.
+#[cfg(feature = "tls")]
+pub use tokio_rustls::rustls;
 pub use warm::{
     Warm, WarmCause, WarmFailure, WarmItem, WarmItems, WarmReport, WarmingJob, WarmingJobBuilder,
     warm,

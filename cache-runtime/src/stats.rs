@@ -54,6 +54,8 @@ macro_rules! counters {
             pub evictions: u64,
             /// Keys that this process reloads on a schedule.
             pub pinned: usize,
+            /// Whether `cachectl disable` has turned its caching off.
+            pub disabled: bool,
         }
 
         impl Counters {

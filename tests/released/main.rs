@@ -9,7 +9,7 @@ mod program;
 
 use std::process::Command;
 
-use cache_tests::{Child, Parent, Proxy, Redis, eventually};
+use cache_tests::{Cachectl, Child, Parent, Proxy, Redis, eventually};
 use serde_json::Value;
 
 use crate::peer::{Action, Function, Order, Row};
@@ -131,6 +131,25 @@ both_ways! {
     a_message_voids_a_load_in_flight,
     redis_fences_a_load_in_flight,
     a_lease_is_waited_for,
+    cachectl_reaches_both_and_names_the_one_that_cannot_be_switched,
+}
+
+async fn cachectl_reaches_both_and_names_the_one_that_cannot_be_switched(
+    Fleet { mut one, mut other, redis }: Fleet,
+) {
+    let cachectl = Cachectl::at(&redis.url());
+    one.write(1).await;
+    one.call(Function::Plain, 1).await;
+    let shown = cachectl.json(&["show", "plain", "1"]).await;
+    assert_eq!(shown["values"][0]["value"], Function::Plain.value(Some(1)));
+    other.call(Function::Plain, 1).await;
+    cachectl.run(&["invalidate", "plain", "1"]).await;
+    for peer in [&mut one, &mut other] {
+        eventually("it has heard", async || !peer.is_fresh(Function::Plain, 1).await).await;
+    }
+    let disabled = cachectl.json(&["disable", "plain"]).await;
+    assert_eq!(disabled["too_old"]["ids"].as_array().unwrap().len(), 1);
+    assert!(cachectl.run(&["doctor"]).await.contains("remedy: upgrade cache-runtime"));
 }
 
 async fn values_are_shared_once_the_first_release_has_stored_them(

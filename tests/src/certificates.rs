@@ -6,18 +6,40 @@ use std::path::PathBuf;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-/// PEM files in a temporary directory. The server's certificate names only `127.0.0.1`.
+/// PEM files in a temporary directory. The server's certificate has one name.
 pub struct Certificates(TempDir);
 
 impl Certificates {
-    /// Makes a new authority.
+    /// Makes a new authority, for a server at `127.0.0.1`.
     #[must_use]
     pub fn generate() -> Self {
+        Self::for_name("127.0.0.1")
+    }
+
+    /// A server that is its own authority and has no name, as `openssl req -x509` makes one.
+    #[must_use]
+    pub fn self_signed(last_year: i32) -> Self {
+        let (made, key) = (Self::generate(), KeyPair::generate().expect("a key"));
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 12, 31);
+        let pem = params.self_signed(&key).expect("a signature").pem();
+        for (name, pem) in
+            [("ca.pem", &pem), ("server.pem", &pem), ("server.key", &key.serialize_pem())]
+        {
+            fs::write(made.file(name), pem).expect("a writable directory");
+        }
+        made
+    }
+
+    /// Makes a new authority, for a server of this name.
+    #[must_use]
+    pub fn for_name(host: &str) -> Self {
         let made = Self(TempDir::with_prefix("certificates-").expect("a temporary directory"));
         let write =
             |name: &str, pem| fs::write(made.file(name), pem).expect("a writable directory");
         let subject = |name: &str| {
-            let mut params = CertificateParams::new(["127.0.0.1".into()]).expect("a valid name");
+            let mut params = CertificateParams::new([host.into()]).expect("a valid name");
             params.distinguished_name.push(DnType::CommonName, name);
             (params, KeyPair::generate().expect("a key"))
         };

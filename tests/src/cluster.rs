@@ -4,7 +4,7 @@ use cache_runtime::RedisTarget;
 use redis::Value;
 
 use crate::sentinel::is_in_sync;
-use crate::{Redis, eventually};
+use crate::{Certificates, Redis, eventually};
 
 const MASTERS: usize = 3;
 const SLOTS: usize = 16384;
@@ -27,12 +27,18 @@ pub struct Migration<'a> {
 impl Cluster {
     /// Three masters.
     pub async fn start() -> Self {
-        Self::of(MASTERS).await
+        Self::of(MASTERS, Redis::start_with).await
+    }
+
+    /// Three masters that speak only TLS, and announce their addresses.
+    pub async fn start_tls(certificates: &Certificates) -> Self {
+        let tls = ["tls-cluster yes", "tls-auth-clients no"];
+        Self::of(MASTERS, |lines| Redis::start_tls(certificates, &[lines, &tls].concat())).await
     }
 
     /// Three masters with a replica each, which takes over when its master dies.
     pub async fn start_with_replicas() -> Self {
-        let cluster = Self::of(2 * MASTERS).await;
+        let cluster = Self::of(2 * MASTERS, Redis::start_with).await;
         let (masters, replicas) = cluster.nodes.split_at(MASTERS);
         for (master, replica) in masters.iter().zip(replicas) {
             replica.run(&["CLUSTER", "REPLICATE", &id(master)]);
@@ -45,7 +51,7 @@ impl Cluster {
         cluster
     }
 
-    async fn of(size: usize) -> Self {
+    async fn of(size: usize, start: impl Fn(&[&str]) -> Redis) -> Self {
         let lines = [
             "cluster-enabled yes",
             "cluster-node-timeout 3000",
@@ -53,7 +59,7 @@ impl Cluster {
             "cluster-replica-validity-factor 0",
             "cluster-allow-replica-migration no",
         ];
-        let nodes: Vec<_> = (0..size).map(|_| Redis::start_with(&lines)).collect();
+        let nodes: Vec<_> = (0..size).map(|_| start(&lines)).collect();
         for (index, node) in nodes.iter().enumerate() {
             node.query::<()>(("CLUSTER", "SET-CONFIG-EPOCH", index + 1));
             if index < MASTERS {

@@ -5,6 +5,7 @@
 
 #![expect(clippy::missing_panics_doc, reason = "a harness fails its test by panicking")]
 
+mod cachectl;
 mod certificates;
 mod child;
 mod cluster;
@@ -22,6 +23,7 @@ mod wait;
 
 use cache_runtime::{Config, RedisTarget};
 
+pub use cachectl::{Cachectl, Printed};
 pub use certificates::Certificates;
 pub use child::{Child, Parent};
 pub use cluster::{Cluster, Migration};
@@ -34,6 +36,12 @@ pub use proxy::{Proxy, Traffic};
 pub use sentinel::Sentinels;
 pub use server::Redis;
 pub use wait::{PATIENCE, eventually, finishes};
+
+/// Panics unless `text` has `expected` in it.
+#[track_caller]
+pub fn assert_says(text: &str, expected: &str) {
+    assert!(text.contains(expected), "`{expected}` is missing from: {text}");
+}
 
 /// The defaults on this Redis, with a `redis_timeout` so long that a loaded machine is no outage.
 pub fn patient_config(target: impl Into<RedisTarget>) -> Config {

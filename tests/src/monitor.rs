@@ -7,8 +7,9 @@ use crate::Redis;
 const MARK: &str = "end-of-recording";
 /// Heartbeats and logins.
 const UPKEEP: [&str; 6] = ["PING", "TIME", "AUTH", "SELECT", "INFO", "HELLO"];
-/// The keys that timers use: hot-key rankings, and the count of the processes that share a rate.
-const TIMED: [&str; 2] = [":h/", ":a/"];
+/// The keys that timers use: hot-key rankings, the count of the processes that share a rate, the
+/// catalog and the switches.
+const TIMED: [&str; 4] = [":h/", ":a/", ":i/\"", ":s/\""];
 
 /// A running `MONITOR`.
 pub struct Monitor {

@@ -34,7 +34,10 @@ pub(super) fn describe(model: &Model) -> TokenStream {
 fn spec(model: &Model) -> TokenStream {
     let options = &model.options;
     let strategy = format_ident!("{}", format!("{:?}", options.strategy));
-    let key_parts = model.key.iter().map(|part| declared_type(model, part));
+    let key_parts = model.key.iter().map(|part| {
+        let (name, ty) = (as_text(part), declared_type(model, part));
+        code!((#name, #ty))
+    });
     let given = [
         options.entry.as_ref().map(|entry| {
             let names = [&entry.name, &model.function.sig.ident];
@@ -86,7 +89,11 @@ fn declared_type(model: &Model, part: &Expr) -> String {
     let ty = declared
         .find(|(name, _)| matches!(part, Expr::Path(it) if it.path.is_ident(*name)))
         .map(|(_, ty)| ty);
-    ty.map_or_else(|| "_".to_owned(), |ty| ty.to_token_stream().to_string().replace("& ", "&"))
+    ty.map_or_else(|| "_".to_owned(), as_text)
+}
+
+fn as_text(code: &impl ToTokens) -> String {
+    code.to_token_stream().to_string().replace("& ", "&")
 }
 
 fn timing(options: &Options) -> Option<TokenStream> {

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use serde::Serialize;
 
 use super::filter_keys::FilterKeys;
-use crate::bloom::{self, FilterError};
+use crate::bloom::{self, FilterError, Filtered};
 use crate::config::Config;
 use crate::error::Error;
 use crate::flow::scope::{self, Entered, Scope};
@@ -20,7 +20,7 @@ use crate::function::registry::{self, Named};
 use crate::guard::RateLimiter;
 use crate::health::Health;
 use crate::hot::HotKey;
-use crate::key::Key;
+use crate::key::Given;
 use crate::stats::Stats;
 use crate::store::{Change, Effect};
 use crate::warm::WarmingJobBuilder;
@@ -69,7 +69,7 @@ impl Runtime {
     ///
     /// If a setting is unknown or impossible, two functions have one name, or Redis cannot be used.
     pub async fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self { engine: Box::pin(Wiring::connect(config)).await? })
+        Ok(Self { engine: Box::pin(Wiring::connect(config, Filtered::Declared)).await? })
     }
 
     fn engine(&self) -> &Arc<Engine> {
@@ -91,7 +91,8 @@ impl Runtime {
     /// Drops one key's value, as [`Entry::invalidate`](crate::Entry::invalidate) does.
     ///
     /// `function` is a name, or the end of a path if only one function has it. `key` is a tuple of
-    /// the key's parts: `(42,)`.
+    /// the key's parts: `(42,)`. A key that arrives as data is any sequence of them, such as a JSON
+    /// array, and is given the types of the function's own.
     ///
     /// # Errors
     ///
@@ -118,7 +119,8 @@ impl Runtime {
         self.apply(key_changes(function, keys))
     }
 
-    /// Drops every value that carries `tag`, in time that does not depend on their number.
+    /// Drops every value that carries `tag`, in time that does not depend on their number. A tag of
+    /// several parts is a tuple, or any sequence of them.
     ///
     /// # Errors
     ///
@@ -127,7 +129,8 @@ impl Runtime {
         &self,
         tag: T,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<T> {
-        self.apply(Key::tag(&tag).map(|tag| vec![Change::Tag(tag)]).map_err(Error::from))
+        let changes = |tag: Given| tag.tags().into_iter().map(Change::Tag).collect();
+        self.apply(Given::new(&tag).map(changes).map_err(Error::from))
     }
 
     /// Drops every value of a function, in time that does not depend on their number.
@@ -191,7 +194,7 @@ impl Runtime {
         keys: impl Stream<Item = Result<K, E>> + Send,
     ) -> impl Future<Output = Result<u64, FilterError<E>>> + Send {
         let encode = |named: &'static Named| {
-            keys.map(|parts| Ok(named.key(&parts.map_err(FilterError::Keys)?)?))
+            keys.map(|parts| Ok(named.keys(&parts.map_err(FilterError::Keys)?)?))
         };
         bloom::build(&self.engine().filters, function, encode)
     }
@@ -284,7 +287,11 @@ fn key_changes(
 ) -> Result<Vec<Change>, Error> {
     let named = registry::named(function)?;
     let change = |key| Change::Key { function: named.name.clone(), key, effect: Effect::Drop };
-    keys.into_iter().map(|parts| named.key(&parts).map(change)).collect()
+    let mut changes = Vec::new();
+    for parts in keys {
+        changes.extend(named.keys(&parts)?.into_iter().map(change));
+    }
+    Ok(changes)
 }
 
 impl fmt::Debug for Runtime {

@@ -8,7 +8,7 @@ use super::{Bits, Built, Filters, Fingerprint, Geometry, Presence};
 use crate::error::Error;
 use crate::function::Bloom;
 use crate::function::registry::{self, Named};
-use crate::key::Key;
+use crate::key::{Key, Keys};
 
 /// A stream that is always ready must not keep other tasks from running.
 const KEYS_PER_YIELD: u64 = 4096;
@@ -25,7 +25,7 @@ pub enum FilterError<E> {
 }
 
 /// Builds the filter from the stream that `keys` makes, and returns how many it had.
-pub(crate) async fn build<E, S: Stream<Item = Result<Key, FilterError<E>>>>(
+pub(crate) async fn build<E, S: Stream<Item = Result<Keys, FilterError<E>>>>(
     Filters { store, .. }: &Filters,
     function: &str,
     keys: impl FnOnce(&'static Named) -> S,
@@ -36,8 +36,10 @@ pub(crate) async fn build<E, S: Stream<Item = Result<Key, FilterError<E>>>>(
 
     let (mut bits, mut count) = (Bits::new(geometry), 0);
     let mut keys = pin!(keys(named));
-    while let Some(key) = keys.next().await {
-        bits.add(Fingerprint::of(&key?));
+    while let Some(spellings) = keys.next().await {
+        for key in spellings? {
+            bits.add(Fingerprint::of(&key));
+        }
         count += 1;
         if count % KEYS_PER_YIELD == 0 {
             tokio::task::yield_now().await;

@@ -77,6 +77,15 @@ pub(crate) struct Filters {
     /// What the filters' server is owed.
     backlog: Option<Arc<Backlog>>,
     restarts: Arc<Restarts>,
+    filtered: Filtered,
+}
+
+/// The functions that may have a filter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Filtered {
+    Declared,
+    /// For a program that invalidates other programs' functions.
+    Any,
 }
 
 /// A server that restarts may load a snapshot from long before anything that would be replayed.
@@ -98,14 +107,18 @@ impl Restarts {
 
 impl Filters {
     /// The filters on `server`, or without one in this process.
-    pub(crate) fn new(server: Option<&(Backend, Arc<Backlog>)>, restarts: Arc<Restarts>) -> Self {
+    pub(crate) fn new(
+        server: Option<&(Backend, Arc<Backlog>)>,
+        restarts: Arc<Restarts>,
+        filtered: Filtered,
+    ) -> Self {
         let store: Box<dyn FilterStore> = match server {
             Some((Backend::Redis(redis), _)) => Box::new(RedisFilters::new(redis.clone())),
             #[cfg(feature = "test-util")]
             Some((Backend::Memory(memory), _)) => Box::new(memory.share(MemoryFilters::default)),
             None => Box::new(InMemory::alone(MemoryFilters::default())),
         };
-        Self { store, backlog: server.map(|(_, backlog)| backlog.clone()), restarts }
+        Self { store, backlog: server.map(|(_, backlog)| backlog.clone()), restarts, filtered }
     }
 
     /// For each key, whether its function's filter lacks it, and cannot be behind.
@@ -140,7 +153,7 @@ impl Filters {
 
     /// Adds the key that `change` names, or removes the filter if it stands for forgotten keys.
     async fn follow_one(&self, change: &Change) -> Result<(), RedisFault> {
-        match (filtered_by(change), change) {
+        match (self.concerned_by(change), change) {
             (Some(function), Change::Key { key, .. }) => {
                 match self.store.add(function, Fingerprint::of(key)).await {
                     // A full server still deletes.
@@ -152,22 +165,24 @@ impl Filters {
             (None, _) => Ok(()),
         }
     }
+
+    /// The function whose filter `change` concerns.
+    fn concerned_by<'a>(&self, change: &'a Change) -> Option<&'a str> {
+        let (Change::Key { function, .. } | Change::Overflow(function)) = change else {
+            return None;
+        };
+        (self.filtered == Filtered::Any || has_filter(function)).then_some(function)
+    }
 }
 
 impl Follower for Filters {
     fn follow<'a>(&'a self, changes: &'a [Change]) -> PendingEach<'a, ()> {
-        if changes.iter().all(|change| filtered_by(change).is_none()) {
+        if changes.iter().all(|change| self.concerned_by(change).is_none()) {
             return Box::pin(std::future::ready(smallvec![Ok(()); changes.len()]));
         }
         let all = join_all(changes.iter().map(|change| self.follow_one(change)));
         Box::pin(async { all.await.into() })
     }
-}
-
-/// The function whose filter `change` concerns.
-fn filtered_by(change: &Change) -> Option<&str> {
-    let (Change::Key { function, .. } | Change::Overflow(function)) = change else { return None };
-    has_filter(function).then_some(function)
 }
 
 fn has_filter(function: &str) -> bool {

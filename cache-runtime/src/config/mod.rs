@@ -139,3 +139,10 @@ impl Setting for RedisTarget {
         Self::deserialize(source)
     }
 }
+
+/// Reads a duration as a setting has it.
+#[cfg(feature = "admin")]
+#[expect(clippy::missing_errors_doc, reason = "the error says what to write")]
+pub fn parse_duration(setting: &str, text: &str) -> Result<Duration, serde::de::value::Error> {
+    Duration::read(setting, serde::de::value::StrDeserializer::new(text))
+}

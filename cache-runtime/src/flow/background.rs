@@ -207,6 +207,9 @@ impl PinnedKey for Pinned {
     async fn reload_if_due(&self, loader: Arc<dyn Loader>) -> Due {
         let Some(engine) = self.engine.upgrade() else { return Due::Never };
         let cache = Cache { engine, instance: self.instance.clone() };
+        if cache.is_off() {
+            return Due::Never;
+        }
         if let Some(copy) = cache.fresh_copy(&self.target) {
             return next_due(&copy);
         }

@@ -147,6 +147,7 @@ impl Binding {
     pub(crate) fn is_cached(&self) -> bool {
         self.is_keyed
             && self.cache.policy().enabled
+            && !self.cache.is_off()
             && !self.cache.engine.tasks.is_stopped()
             && !scope::in_transaction()
     }

@@ -219,6 +219,11 @@ impl Cache {
         Freshness::of(record, policy, conditions)
     }
 
+    /// Whether an operator has turned the function off.
+    pub(super) fn is_off(&self) -> bool {
+        self.function().is_off(self.now())
+    }
+
     /// Whether a value from the store is worth a copy, for a key that has none.
     pub(super) fn admits(&self, target: &Target, record: &Record) -> bool {
         // Only a copy can stand in for a failed load, and a value that is not fresh may need to.
@@ -239,7 +244,7 @@ impl Cache {
         if record.fresh_until == Moment::PAST {
             // Its `ttl` is zero: it replaces the old value, and is not kept itself.
             copies.remove_if(key, |copy| copy.as_of < record.as_of && is_current());
-        } else if self.policy().tier != Tier::Redis {
+        } else if self.policy().tier != Tier::Redis && !self.is_off() {
             let quiet_until = self.quiet_until(key, record, freshness, Moment::PAST);
             let weight = self.weigh(target, record);
             let has_floors = !(target.at.tags.is_empty() && record.dependencies.is_empty());

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Semaphore;
 
-use super::instance::FunctionState;
 use super::local_tier::LocalTier;
 use super::renewal::Renewals;
 use crate::bloom::Filters;
@@ -52,8 +51,8 @@ impl Engine {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let (functions, budget) =
-            (self.local.functions.iter().map(FunctionState::stats), &self.local.budget);
+        let LocalTier { functions, budget, clock, .. } = &*self.local;
+        let functions = functions.iter().map(|function| function.stats(clock.now()));
         Stats { functions: functions.collect(), bytes: budget.bytes(), total_bytes: budget.limit() }
     }
 

@@ -1,7 +1,7 @@
 //! What a runtime holds in the process for one function, and for each of its instantiations.
 
 use std::any::TypeId;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -40,15 +40,28 @@ pub(crate) struct FunctionState {
     pub(super) load_time: LoadTime,
     /// Raised by `clear`.
     pub(super) floor: Floor,
+    /// The [`Moment`] until which an operator has turned it off.
+    pub(super) off_until: AtomicU64,
     first: OnceLock<Arc<Instance>>,
 }
 
 impl FunctionState {
     pub(super) fn new(named: &Named, overrides: FunctionConfig, tier: Tier) -> Self {
-        let (counters, load_time, floor, first) = Default::default();
+        let (counters, load_time, floor, off_until, first) = Default::default();
         let (function, name) = (named.function, named.name.clone());
         let propagates = overrides.propagate.unwrap_or(function.spec.propagate);
-        Self { function, name, overrides, tier, propagates, counters, load_time, floor, first }
+        Self {
+            function,
+            name,
+            overrides,
+            tier,
+            propagates,
+            counters,
+            load_time,
+            floor,
+            off_until,
+            first,
+        }
     }
 
     /// The instantiations that have been called.
@@ -73,7 +86,12 @@ impl FunctionState {
     ) -> &Arc<Instance> {
         let mut place = &self.first;
         loop {
-            let instance = place.get_or_init(|| Arc::new(Instance::new(self, id, engine, hooks())));
+            let instance = place.get().unwrap_or_else(|| {
+                let added =
+                    place.get_or_init(|| Arc::new(Instance::new(self, id, engine, hooks())));
+                engine.local.check_ins.usage.notify_one();
+                added
+            });
             if instance.id == id {
                 return instance;
             }
@@ -81,13 +99,23 @@ impl FunctionState {
         }
     }
 
+    /// Known from its first call on.
+    pub(crate) fn policy(&self) -> Option<&Policy> {
+        self.first.get().map(|instance| &instance.policy)
+    }
+
+    pub(super) fn is_off(&self, now: Moment) -> bool {
+        now.0 < self.off_until.load(Ordering::SeqCst)
+    }
+
     /// False if `clear`, a tag or a dependency has invalidated the copy.
     pub(super) fn is_current(&self, copy: &LocalCopy) -> bool {
         copy.as_of >= self.floor.get() && copy.is_above_its_floors()
     }
 
-    pub(crate) fn stats(&self) -> FunctionStats {
+    pub(crate) fn stats(&self, now: Moment) -> FunctionStats {
         let mut stats = self.counters.snapshot(&self.name);
+        stats.disabled = self.is_off(now);
         for instance in self.instances() {
             let Holdings { entries, bytes, evictions } = instance.copies.holdings();
             stats.local_hits += instance.tallies.hits(Hit::Local);

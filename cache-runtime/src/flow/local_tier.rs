@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::freshness::Hearing;
 use super::instance::{FunctionState, Instance};
+use crate::catalog::Calls;
 use crate::clock::{Clock, Moment, Throttle};
 use crate::config::Config;
 use crate::error::Error;
@@ -40,6 +41,7 @@ pub(crate) struct LocalTier {
     pub(crate) ticker: Ticker,
     /// Raised when a server is lost, since nobody will then say that a lease on it has ended.
     pub(super) outage: Floor,
+    pub(crate) check_ins: Calls,
     namespace: String,
     gap_log: Throttle,
 }
@@ -70,6 +72,7 @@ impl LocalTier {
             floors: Arc::default(),
             ticker: Ticker::default(),
             outage: Floor::default(),
+            check_ins: Calls::default(),
             namespace: config.namespace.clone(),
             gap_log: Throttle::default(),
         })
@@ -87,6 +90,7 @@ impl LocalTier {
     }
 
     pub(super) fn hear(&self, event: Event) {
+        self.check_ins.hear(&event);
         match event {
             // A message that comes late must not start a value's stale time anew.
             Event::Changed(change) => {
@@ -111,7 +115,7 @@ impl LocalTier {
                 }
             }
             Event::Link(LinkEvent::Down) => self.outage.raise(self.ticker.current()),
-            Event::Link(LinkEvent::Up | LinkEvent::Restarted) => {}
+            Event::Link(LinkEvent::Up | LinkEvent::Restarted) | Event::RollCall => {}
         }
     }
 
@@ -143,6 +147,21 @@ impl LocalTier {
             for instance in function.instances() {
                 instance.namesakes.visit(key, |key| instance.copies.end_quiet(key));
             }
+        }
+    }
+
+    /// Has a function's calls run its body until `end`, which may have passed.
+    pub(crate) fn turn_off(&self, function: usize, end: Moment) {
+        let (state, now) = (&self.functions[function], self.clock.now());
+        let (function, was_off) = (&*state.name, state.is_off(now));
+        state.off_until.store(end.0, Ordering::SeqCst);
+        match (was_off, state.is_off(now)) {
+            (false, true) => {
+                self.apply(&Change::Clear(state.name.clone()), now);
+                tracing::warn!(function, "cachectl has turned caching off");
+            }
+            (true, false) => tracing::info!(function, "caching is on again"),
+            _ => {}
         }
     }
 

@@ -47,6 +47,7 @@ pub(crate) use self::fill::Absences;
 pub(crate) use self::hit::hit;
 pub use self::lease::Lease;
 pub(crate) use self::load::uncached;
+pub(crate) use self::local_tier::LocalTier;
 pub(crate) use self::outcome::Values;
 pub use self::outcome::{
     Cause, Failure, Loaded, Loader, Made, Outcome, OwnError, OwnedId, SharedError,

@@ -9,7 +9,8 @@ use super::local_tier::{LocalTier, Sharing};
 use super::renewal::Renewals;
 use super::sweep;
 use crate::backup::Backed;
-use crate::bloom::{Filters, Restarts};
+use crate::bloom::{Filtered, Filters, Restarts};
+use crate::catalog::Catalog;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::{Error, nearest};
@@ -29,32 +30,40 @@ pub(crate) struct Wiring {
     process: ProcessId,
     overflow: Arc<Overflow>,
     restarts: Arc<Restarts>,
+    filtered: Filtered,
     /// The primary, and then the backup.
     servers: Vec<(Backend, Arc<Backlog>)>,
 }
 
 impl Wiring {
     /// Connects to the Redis that `config` names, if any.
-    pub(crate) async fn connect(config: Config) -> Result<Arc<Engine>, Error> {
+    pub(crate) async fn connect(config: Config, filtered: Filtered) -> Result<Arc<Engine>, Error> {
         check(&config)?;
         let targets: Vec<_> = config.redis.iter().chain(&config.backup).cloned().collect();
         let sharing = if targets.is_empty() { Sharing::Alone } else { Sharing::Fleet };
         let mut wiring = Self::new(config, sharing, Clock::System)?;
-        let mut clusters = Vec::new();
+        wiring.filtered = filtered;
+        let mut stores = Vec::new();
         for target in targets {
             let (listener, backlog) = wiring.listen_to_next_server();
             let store = RedisStore::open(&target, &wiring.config, wiring.process, listener).await?;
             let store = Arc::new(store);
-            clusters.extend(store.link.is_cluster().then(|| store.clone()));
+            stores.push(store.clone());
             wiring.servers.push((Backend::Redis(store), backlog));
         }
         let engine = wiring.start(Tasks::default());
-        for cluster in clusters {
+        for cluster in stores.iter().filter(|store| store.link.is_cluster()).cloned() {
             let local = engine.local.clone();
             engine.tasks.keep(cluster.watch_bus(move || local.hear(Event::Link(LinkEvent::Gap))));
         }
         #[cfg(feature = "metrics")]
         keep_publishing_metrics(&engine);
+        if !stores.is_empty() {
+            let mut catalog =
+                Catalog::new(stores, engine.local.clone(), (&engine.config, engine.process));
+            let is_done = catalog.check_in().await;
+            engine.tasks.keep(catalog.keep_up(is_done));
+        }
         if let Some(hotspot) = &engine.hotspot {
             hotspot.catch_up().await;
         }
@@ -99,6 +108,7 @@ impl Wiring {
             process: ProcessId(random_word().max(1)),
             overflow: Arc::new(Overflow::new(&config.namespace, clock)),
             restarts: Arc::default(),
+            filtered: Filtered::Declared,
             servers: Vec::new(),
             config,
         })
@@ -120,10 +130,10 @@ impl Wiring {
     }
 
     fn start(self, tasks: Tasks) -> Arc<Engine> {
-        let Self { config, local, process, overflow, restarts, servers } = self;
+        let Self { config, local, process, overflow, restarts, filtered, servers } = self;
         let (clock, primary) = (local.clock, servers.first().map(|(backend, _)| backend));
 
-        let filters = Arc::new(Filters::new(servers.first(), restarts));
+        let filters = Arc::new(Filters::new(servers.first(), restarts, filtered));
         let delivery = tasks.sibling();
         let store = store_on(&servers, filters.clone(), process, &delivery);
         let tier = local.clone();

@@ -4,19 +4,15 @@ use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 
-use crate::key::{Key, Part};
+use super::Spec;
+use crate::error::Error;
+use crate::key::{Given, Key, Keys, Misfit, Part, either};
 
 #[derive(Debug)]
 pub(crate) struct KeyParts {
     declared: OnceLock<Vec<Part>>,
     /// For each instantiation that has been used, by the name of its tuple of parts.
     learned: RwLock<Vec<(&'static str, Vec<Part>)>>,
-}
-
-/// A part that the key cannot have.
-pub(super) struct Misfit {
-    pub(super) index: usize,
-    pub(super) expected: String,
 }
 
 impl KeyParts {
@@ -32,18 +28,27 @@ impl KeyParts {
         }
     }
 
-    /// `declared` counts until something has been learned.
-    pub(super) fn check(&self, declared: &[&str], given: &[Part]) -> Result<(), Misfit> {
-        let check = |parts: &[Part]| {
-            let index = parts.iter().zip(given).position(|(part, given)| !part.admits(given));
-            index.map_or(Ok(()), |index| Err(Misfit { index, expected: parts[index].to_string() }))
-        };
+    pub(crate) fn learned(&self) -> Vec<Vec<Part>> {
+        self.learned.read().iter().map(|(_, parts)| parts.clone()).collect()
+    }
+
+    /// What is declared counts until something has been learned.
+    pub(super) fn keys(&self, spec: &Spec, given: &Given) -> Result<Keys, Misfit> {
+        let keys = |parts| given.keys(parts, spec.exposure);
+        let declared = || spec.key_parts.iter().map(|(_, ty)| Part::declared(ty)).collect();
         let learned = self.learned.read();
-        learned.iter().map(|(_, parts)| check(parts)).reduce(Result::or).unwrap_or_else(|| {
-            check(
-                self.declared
-                    .get_or_init(|| declared.iter().map(|it| Part::declared(it)).collect()),
-            )
-        })
+        let by_learned = learned.iter().map(|(_, parts)| keys(parts)).reduce(either);
+        by_learned.unwrap_or_else(|| keys(self.declared.get_or_init(declared)))
+    }
+}
+
+/// The error for a key that does not fit a function with this many parts.
+pub(crate) fn misfit_error(misfit: Misfit, function: &str, parts: usize) -> Error {
+    let function = function.to_owned();
+    match misfit {
+        Misfit::Count { given } => Error::KeyParts { function, expected: parts, given },
+        Misfit::Part { index, expected } => {
+            Error::KeyPart { function, position: index + 1, expected }
+        }
     }
 }

@@ -1,13 +1,15 @@
 //! What the attribute says about a function, and how that becomes a name and a policy.
 
 mod hooks;
-mod key_parts;
+pub(crate) mod key_parts;
 pub(crate) mod policy;
 pub(crate) mod registry;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 pub use hooks::{AnyValue, Estimate, Hooks, Value, ValueKind};
 pub(crate) use hooks::{OWN_TYPE, typed};
@@ -16,7 +18,8 @@ use self::key_parts::KeyParts;
 use crate::key::Exposure;
 
 /// What happens when a value's `ttl` has passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Strategy {
     /// One caller loads, and the others wait for it.
     Mutex,
@@ -27,7 +30,8 @@ pub enum Strategy {
 }
 
 /// Where a function's values are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Tier {
     /// In Redis, with a copy in each process.
     Both,
@@ -101,8 +105,8 @@ pub struct Spec {
     pub strategy: Strategy,
     /// Where values are kept.
     pub tier: Tier,
-    /// The type of each of the key's parts, as it is written; `_` for an expression.
-    pub key_parts: &'static [&'static str],
+    /// Each of the key's parts and its type, as they are written. An expression's type is `_`.
+    pub key_parts: &'static [(&'static str, &'static str)],
     /// Whether values that are made from this function's depend on them.
     pub propagate: bool,
     /// Whether the key may leave the process.

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering;
 use once_cell::sync::Lazy;
 use serde::Serialize;
 
-use super::key_parts::Misfit;
+use super::key_parts::misfit_error;
 use super::{Function, Registration, Spec};
 use crate::error::{Error, nearest};
-use crate::key::{Key, Part};
+use crate::key::{Given, Keys};
 
 /// A function with the name that it has in Redis, configuration and metrics.
 pub(crate) struct Named {
@@ -20,18 +20,11 @@ pub(crate) struct Named {
 }
 
 impl Named {
-    /// The function's key for parts that a user has put together.
-    pub(crate) fn key(&self, parts: &impl Serialize) -> Result<Key, Error> {
-        let (declared, given) = (self.function.spec.key_parts, Part::given(parts)?);
-        let function = || self.name.to_string();
-        if given.len() != declared.len() {
-            let (expected, given) = (declared.len(), given.len());
-            return Err(Error::KeyParts { function: function(), expected, given });
-        }
-        if let Err(Misfit { index, expected }) = self.function.key_parts.check(declared, &given) {
-            return Err(Error::KeyPart { function: function(), position: index + 1, expected });
-        }
-        Ok(Key::new(parts, self.function.spec.exposure)?)
+    /// The function's keys that a user can mean by `parts`.
+    pub(crate) fn keys(&self, parts: &impl Serialize) -> Result<Keys, Error> {
+        let Function { spec, key_parts, .. } = self.function;
+        let keys = key_parts.keys(spec, &Given::new(parts)?);
+        keys.map_err(|misfit| misfit_error(misfit, &self.name, spec.key_parts.len()))
     }
 }
 
@@ -113,22 +106,31 @@ pub(crate) fn named(name: &str) -> Result<&'static Named, Error> {
 
 /// The index of the function that [`named`] finds.
 pub(crate) fn resolve(name: &str) -> Result<usize, Error> {
-    if let Some(index) = index_of(name) {
-        return Ok(index);
+    index_of(name).map_or_else(|| find(name, all().iter().map(|named| &*named.name)), Ok)
+}
+
+/// The place of `name` among `names`, or of the only one that is a path with this end.
+///
+/// # Errors
+///
+/// If there is none, or more than one.
+pub fn find<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Result<usize, Error> {
+    if let Some(place) = names.clone().position(|it| it == name) {
+        return Ok(place);
     }
     let ending = format!("::{name}");
-    let matches: Vec<_> = all().iter().filter(|named| named.name.ends_with(&ending)).collect();
+    let matches: Vec<_> =
+        names.clone().enumerate().filter(|(_, it)| it.ends_with(&ending)).collect();
     match matches[..] {
-        [named] => Ok(named.function.index()),
+        [(place, _)] => Ok(place),
         [] => {
-            let whole = all().iter().map(|named| &*named.name);
-            let short = whole.clone().filter_map(|name| name.rsplit("::").next());
-            let nearest = nearest(name, whole.chain(short)).map(str::to_owned);
+            let short = names.clone().filter_map(|name| name.rsplit("::").next());
+            let nearest = nearest(name, names.chain(short)).map(str::to_owned);
             Err(Error::UnknownFunction { name: name.to_owned(), nearest })
         }
         _ => Err(Error::AmbiguousFunction {
             name: name.to_owned(),
-            matches: matches.iter().map(|named| named.name.to_string()).collect(),
+            matches: matches.iter().map(|&(_, name)| name.to_owned()).collect(),
         }),
     }
 }

@@ -6,7 +6,7 @@
 
 mod detector;
 mod lead;
-mod ranking;
+pub(crate) mod ranking;
 mod top_keys;
 
 use std::cmp::Reverse;
@@ -192,9 +192,7 @@ impl Hotspot {
     }
 
     async fn latest_top(&self) -> Vec<Count> {
-        let interval = self.config.interval;
-        let complete = self.now().await.saturating_sub(interval.mul_f64(COMPLETE));
-        self.top(Window::at(complete, interval)).await
+        self.top(Window::last_complete(self.now().await, self.config.interval)).await
     }
 
     async fn top(&self, window: Window) -> Vec<Count> {

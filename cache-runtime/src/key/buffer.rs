@@ -11,7 +11,7 @@ use super::word::{LENGTH_BITS, Label, Mark, SHORT, TAG_BITS, Tag, halves};
 use super::{Exposure, KeyError, MAX_WORDS, Parts, encoder, uuid};
 
 /// How much of an over-long key stays readable: whole tokens, then the start of a string.
-const PREFIX_WORDS: usize = 8;
+pub(super) const PREFIX_WORDS: usize = 8;
 const PREFIX_BYTES: usize = 44;
 /// What an identity adds to its written key is cut to a digest beyond this.
 const MOST_ADDED_WORDS: usize = 16;
@@ -50,10 +50,16 @@ impl KeyBuffer {
         self.overflow.clear();
         self.order = MapOrder::Sorted;
         encoder::write_parts(self, parts)?;
+        Ok(self.finish(exposure))
+    }
+
+    /// The words of the key whose parts have been written.
+    #[inline]
+    pub(super) fn finish(&mut self, exposure: Exposure) -> &[u64] {
         if exposure == Exposure::Secret || self.words.len() > MAX_WORDS {
             self.condense(exposure);
         }
-        Ok(&self.words)
+        &self.words
     }
 
     /// The words of the [`Identity`](super::Identity), and how many of them are the written key.

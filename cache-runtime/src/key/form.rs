@@ -2,22 +2,23 @@
 //!
 //! A form is read from a type's name. For a type of the user's, only a key that has been made shows it.
 
-use std::any::type_name;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::token::{Token, Tokens};
 use super::type_name::{TypeName, referent};
 use super::word::{Label, Mark};
-use super::{Key, KeyBuffer, KeyError, encoder, uuid};
+use super::{Key, uuid};
 
 /// One part of a key: what it can be, or what it is.
-#[derive(Clone, Debug)]
-pub(crate) struct Part {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Part {
     /// Its type's name, where that is known in full.
+    #[serde(skip)]
     name: Option<&'static str>,
-    form: Form,
+    pub(super) form: Form,
 }
 
 impl Part {
@@ -28,8 +29,8 @@ impl Part {
 
     /// From the type of a tuple of parts, and a key that it has made.
     pub(crate) fn learned(tuple: &'static str, sample: &Key) -> Vec<Self> {
-        let is_whole = !Tokens::new(sample.words()).any(|token| matches!(token, Token::Digest(_)));
-        let mut samples = Form::of_values(if is_whole { sample.words() } else { &[] }).into_iter();
+        let mut samples =
+            Form::of_values(if sample.has_digest() { &[] } else { sample.words() }).into_iter();
         let part = |name| {
             let form = Form::of_type(name).refined(samples.next().unwrap_or(Form::Any));
             Self { name: Some(name), form }
@@ -37,13 +38,10 @@ impl Part {
         members(tuple).into_iter().map(part).collect()
     }
 
-    /// Those that a user has put together: a tuple, or one part.
-    pub(crate) fn given<K: Serialize + ?Sized>(parts: &K) -> Result<Vec<Self>, KeyError> {
-        let mut buffer = KeyBuffer::new();
-        encoder::write_parts(&mut buffer, parts)?;
-        let mut names = members(type_name::<K>()).into_iter();
-        let part = |form| Self { name: names.next(), form };
-        Ok(Form::of_values(&buffer.into_words()).into_iter().map(part).collect())
+    /// Those that a user has put together, in a tuple of this type or as one part.
+    pub(super) fn given(tuple: Option<&'static str>, words: &[u64]) -> Vec<Self> {
+        let mut names = tuple.map(members).unwrap_or_default().into_iter();
+        Form::of_values(words).into_iter().map(|form| Self { name: names.next(), form }).collect()
     }
 
     pub(crate) fn admits(&self, given: &Self) -> bool {
@@ -58,8 +56,8 @@ fn members(name: &str) -> Vec<&str> {
 }
 
 /// The values of a type, or one value.
-#[derive(Clone, Debug, PartialEq)]
-enum Form {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Form {
     /// Not known.
     Any,
     /// Known to be anything, as a JSON value is.
@@ -82,7 +80,8 @@ enum Form {
         members: Vec<Self>,
         sorted: bool,
     },
-    Map,
+    /// With the forms of its names and values, where its type shows that it is sorted.
+    Map(Option<Box<(Self, Self)>>),
     Struct(Vec<(Vec<u8>, Self)>),
     Variant,
 }
@@ -115,7 +114,9 @@ impl Form {
             ("Option", [inner]) => Self::Option(Self::of_type(inner).into()),
             ("Vec" | "VecDeque", [member, ..]) => Self::List(Self::of_type(member).into()),
             ("HashSet" | "BTreeSet", [member, ..]) => Self::Set(Self::of_type(member).into()),
-            ("HashMap" | "BTreeMap", [_, _, ..]) => Self::Map,
+            ("HashMap" | "BTreeMap", [name, value, ..]) => {
+                Self::Map(Some((Self::of_type(name), Self::of_type(value)).into()))
+            }
             _ => Self::Any,
         }
     }
@@ -127,7 +128,7 @@ impl Form {
 
     /// `None` at the end of what it is in.
     #[expect(clippy::cast_possible_truncation, clippy::float_cmp, reason = "that is the test")]
-    fn of_value(tokens: &mut Tokens<'_>) -> Option<Self> {
+    pub(super) fn of_value(tokens: &mut Tokens<'_>) -> Option<Self> {
         Some(match tokens.next()? {
             Token::Signed(number) => Self::Integer(number, number),
             Token::Unsigned(number) => Self::Integer(saturated(number), saturated(number)),
@@ -167,7 +168,7 @@ impl Form {
         loop {
             let name = Tokens::new(tokens.rest()).next();
             let Some(value) = Self::of_value(tokens).and_then(|_| Self::of_value(tokens)) else {
-                return if is_struct { Self::Struct(fields) } else { Self::Map };
+                return if is_struct { Self::Struct(fields) } else { Self::Map(None) };
             };
             match name {
                 Some(Token::String(Label::Field, name)) => fields.push((name.to_vec(), value)),
@@ -203,11 +204,12 @@ impl Form {
         }
     }
 
-    fn admits(&self, value: &Self) -> bool {
+    pub(super) fn admits(&self, value: &Self) -> bool {
         match (self, value) {
             (Self::Any | Self::Dynamic, _)
             | (_, Self::Any)
             | (Self::Double, Self::Single)
+            | (Self::Map(_), Self::Map(_))
             | (Self::Text, Self::Uuid) => true,
             (Self::Integer(least, most), Self::Integer(it, _)) => (least..=most).contains(&it),
             (Self::Option(own), Self::Option(it)) => own.admits(it),
@@ -220,7 +222,7 @@ impl Form {
                     && own.iter().zip(members).all(|(own, it)| own.admits(it))
             }
             // An empty one could be either.
-            (Self::Map, Self::Struct(fields)) | (Self::Struct(fields), Self::Map) => {
+            (Self::Map(_), Self::Struct(fields)) | (Self::Struct(fields), Self::Map(_)) => {
                 fields.is_empty()
             }
             // Either may have omitted some fields.
@@ -268,8 +270,12 @@ impl fmt::Display for Form {
                 let members: Vec<_> = members.iter().map(Self::to_string).collect();
                 return write!(out, "a tuple ({})", members.join("; "));
             }
-            Self::Map => "a map",
-            Self::Struct(_) => "the function's own struct",
+            Self::Map(_) => "a map",
+            Self::Struct(fields) => {
+                let names: Vec<_> =
+                    fields.iter().map(|(name, _)| String::from_utf8_lossy(name)).collect();
+                return write!(out, "the function's own struct ({})", names.join(", "));
+            }
             Self::Variant => "a variant of the function's own enum",
         })
     }

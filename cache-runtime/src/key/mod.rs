@@ -5,9 +5,13 @@
 
 mod buffer;
 mod collection;
+mod data;
 mod encoder;
 mod form;
+mod given;
 mod identity;
+#[cfg(feature = "admin")]
+mod parse;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -22,7 +26,8 @@ use serde::Serialize;
 use smallvec::SmallVec;
 
 pub use buffer::KeyBuffer;
-pub(crate) use form::Part;
+pub use form::Part;
+pub(crate) use given::{Given, Keys, Misfit, either};
 pub use identity::{Hashed, Identity, Parts, Plain};
 
 /// A longer key is cut to a prefix and a digest.
@@ -83,6 +88,26 @@ impl Key {
         Self::new(tag, Exposure::Readable)
     }
 
+    /// The key whose parts are these words, which may be more than a key keeps.
+    pub(crate) fn of_parts(words: &[u64], exposure: Exposure) -> Self {
+        let mut buffer = KeyBuffer::new();
+        for &word in words {
+            buffer.push(word);
+        }
+        Self::from_words(buffer.finish(exposure))
+    }
+
+    /// The opposite of [`Self::text`]. It may be longer than a key is.
+    #[cfg(feature = "admin")]
+    pub(crate) fn from_text(text: &str) -> Option<Self> {
+        parse::words(text).map(|words| Self(words.into()))
+    }
+
+    /// Whether a digest stands for some of its parts.
+    pub(crate) fn has_digest(&self) -> bool {
+        token::Tokens::new(&self.0).any(|token| matches!(token, token::Token::Digest(_)))
+    }
+
     #[inline]
     pub(crate) fn from_words(words: &[u64]) -> Self {
         Self(match *words {
@@ -101,7 +126,9 @@ impl Key {
         text::write(&self.0, out);
     }
 
-    pub(crate) fn text(&self) -> String {
+    /// What names it in Redis.
+    #[must_use]
+    pub fn text(&self) -> String {
         let mut text = String::new();
         self.write_text(&mut text);
         text

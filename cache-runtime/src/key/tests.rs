@@ -12,7 +12,9 @@ fn key(parts: &(impl Serialize + ?Sized)) -> Key {
 }
 
 fn count_parts(parts: &(impl Serialize + ?Sized)) -> Result<usize, KeyError> {
-    super::Part::given(parts).map(|parts| parts.len())
+    let mut buffer = KeyBuffer::new();
+    super::encoder::write_parts(&mut buffer, parts)?;
+    Ok(super::Part::given(None, &buffer.into_words()).len())
 }
 
 fn text(parts: &(impl Serialize + ?Sized)) -> String {
@@ -178,12 +180,35 @@ proptest! {
     }
 
     #[test]
+    #[cfg(feature = "admin")]
+    fn text_reads_back(parts in (part(), part()), bits: u128, ids in 0..20_usize) {
+        let ids = vec![Uuid::from_u128(bits); ids];
+        for key in [key(&parts), key(&(&parts.0, ids)), Key::new(&parts, Exposure::Secret).unwrap()] {
+            prop_assert_eq!(Key::from_text(&key.text()), Some(key));
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "admin")]
+    fn damaged_text_is_refused_or_names_what_it_says(
+        parts in (part(), part()),
+        at: prop::sample::Index,
+        noise in r#"[\[\]()"%#?@/.:,=b0-9é -]{0,3}"#,
+    ) {
+        let mut damaged: Vec<char> = text(&parts).chars().collect();
+        let at = at.index(damaged.len());
+        damaged.splice(at..=at, noise.chars());
+        let damaged = String::from_iter(damaged);
+        prop_assert!(Key::from_text(&damaged).is_none_or(|key| key.text() == damaged));
+    }
+
+    #[test]
     fn any_name_has_a_form(name in r"(&|'a|mut| |<|>|\(|\)|\[|\]|,|;|::|é|Option|Vec|u8){0,24}") {
         let declared = super::Part::declared(&name);
         prop_assert!(!declared.to_string().is_empty());
         // Nothing that it cannot read rules a part out.
         let is_known = ["u8", "(", "[", "Option", "Vec"].iter().any(|it| name.contains(it));
-        prop_assert!(is_known || declared.admits(&super::Part::given("text").unwrap()[0]));
+        prop_assert!(is_known || declared.admits(&super::Part::given(None, key("text").words())[0]));
     }
 
     #[test]

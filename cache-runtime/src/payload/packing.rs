@@ -37,7 +37,7 @@ pub(super) fn compress(bytes: &[u8], sizes: Sizes) -> Result<Option<Vec<u8>>, Un
 
 impl Payload {
     /// What `read` makes of its plain bytes; `None` if it is damaged.
-    pub(super) fn unpack<T>(&self, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    pub(crate) fn unpack<T>(&self, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         // A large allocation for each value would make the allocator slow for the value's small ones.
         thread_local!(static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         if self.packing == Packing::Plain {

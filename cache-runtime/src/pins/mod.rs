@@ -24,7 +24,7 @@ pub(crate) enum Due {
     At(Moment, Dependencies),
     /// Its reload has failed, or is in other hands.
     Unknown,
-    /// Its row is gone, and it is unpinned.
+    /// Its row is gone or its function is off, and it is unpinned.
     Never,
 }
 

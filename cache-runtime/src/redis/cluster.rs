@@ -44,7 +44,15 @@ async fn ask(deployment: &Deployment, location: Location) -> Result<SlotMap, Lin
         let [host, Value::Int(port), ..] = master.as_sequence()? else { return None };
         let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
         let [first, last, port] = [first, last, port].map(|&number| u16::try_from(number).ok());
-        Some((first?..=last?, endpoint.location.neighbour(&host.unwrap_or_default(), port?)?))
+        Some((first?..=last?, endpoint.location.neighbour(&host.unwrap_or_default(), port?)))
     });
-    map.collect::<Option<_>>().ok_or_else(LinkError::garbled)
+    let located = |range: Option<(_, Option<Location>)>| match range {
+        Some((slots, Some(location))) => Ok((slots, location)),
+        Some((_, None)) => Err(LinkError::refused(
+            "CLUSTER SLOTS gives a master's endpoint as `?`; set `cluster-announce-hostname` on \
+             every node, or `cluster-preferred-endpoint-type ip`",
+        )),
+        None => Err(LinkError::garbled()),
+    };
+    map.map(located).collect()
 }

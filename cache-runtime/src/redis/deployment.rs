@@ -18,8 +18,9 @@ pub(crate) struct LinkSettings {
     /// Whether opening fails while Redis is unreachable.
     pub(crate) require: bool,
     pub(crate) channels: Vec<String>,
-    /// A key of ours that may be written and deleted to try the user's permissions.
-    pub(crate) probe_key: String,
+    /// A key of ours that may be written and deleted to try the user's permissions. Without one,
+    /// the link itself changes nothing.
+    pub(crate) probe_key: Option<String>,
     /// Gets each message from the channels, on the housekeeping thread.
     pub(crate) on_message: OnMessage,
 }
@@ -31,8 +32,8 @@ pub(super) struct Deployment {
     pub(super) form: Form,
     /// The configured servers or sentinels.
     pub(super) seeds: Vec<Endpoint>,
-    /// How to log in to a shard.
-    login: Endpoint,
+    /// A shard, but for its location.
+    data_server: Endpoint,
     pub(super) dialer: Dialer,
     pub(super) status: Status,
     /// Asks for the masters to be discovered again.
@@ -48,18 +49,12 @@ impl Deployment {
     ) -> Result<Self, Error> {
         let seeds = target.endpoints("redis")?;
         let name = seeds.iter().map(|it| it.location.to_string()).collect::<Vec<_>>().join(", ");
-        let dialer = Dialer {
-            limit: settings.timeout.max(Duration::from_secs(1)),
-            #[cfg(feature = "tls")]
-            tls: (seeds[0].transport == crate::config::target::Transport::Tls)
-                .then(|| super::tls::Tls::new(&target.tls))
-                .transpose()
-                .map_err(|cause| Error::Connect { address: name.clone(), cause })?,
-        };
+        let dialer = Dialer::new(&target.tls, seeds[0].transport, settings.timeout)
+            .map_err(|cause| Error::Connect { address: name.clone(), cause })?;
         Ok(Self {
             settings,
             form: target.form.clone(),
-            login: target.data_login(&seeds[0]),
+            data_server: target.data_server(&seeds[0]),
             seeds,
             dialer,
             status: Status::new(name, on_event),
@@ -70,7 +65,7 @@ impl Deployment {
 
     /// A server that holds data, with its login.
     pub(super) fn endpoint_at(&self, location: Location) -> Endpoint {
-        Endpoint { location, ..self.login.clone() }
+        Endpoint { location, ..self.data_server.clone() }
     }
 
     /// Runs `task` on the housekeeping thread until the link is closed.

@@ -10,21 +10,22 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
+    Arg, AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
     RedisConnectionInfo, Value,
 };
 use tokio::net::TcpStream;
 
-use super::error::LinkError;
+use super::error::{LinkError, Remedy};
+use super::login::{self, Opening};
 use super::meter::{ByteCount, Socket, metered};
-use crate::config::target::{Endpoint, Location};
+use crate::config::target::{Endpoint, Location, TlsSettings, Transport};
 
 /// Opens the connections of one deployment.
 pub(super) struct Dialer {
     /// The time for a new connection, which takes several round trips.
     pub(super) limit: Duration,
     #[cfg(feature = "tls")]
-    pub(super) tls: Option<super::tls::Tls>,
+    tls: Option<super::tls::Tls>,
 }
 
 /// A connection of the `redis` crate. It never reconnects, and so fails at once when it is lost.
@@ -33,13 +34,30 @@ pub(super) struct Connection {
     /// Moves the bytes while it is polled, and ends with the connection.
     pub(super) driver: BoxFuture<'static, ()>,
     pub(super) received: ByteCount,
+    /// Whether another task drives it.
+    pub(super) is_lent: bool,
 }
 
+pub(super) type Lender = Box<dyn Fn() -> Connection + Send>;
+
 impl Dialer {
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::unnecessary_wraps))]
+    pub(super) fn new(
+        tls: &TlsSettings,
+        transport: Transport,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            limit: timeout.max(Duration::from_secs(1)),
+            #[cfg(feature = "tls")]
+            tls: (transport == Transport::Tls).then(|| super::tls::Tls::new(tls)).transpose()?,
+        })
+    }
+
     /// Connects and logs in. The caller bounds the time.
     pub(super) async fn dial(&self, endpoint: &Endpoint) -> Result<Connection, LinkError> {
-        let login = RedisConnectionInfo::default().set_db(endpoint.database);
-        self.open(endpoint, login, AsyncConnectionConfig::new()).await
+        let info = RedisConnectionInfo::default().set_db(endpoint.database);
+        self.open(endpoint, (info, AsyncConnectionConfig::new())).await
     }
 
     /// Connects and subscribes. `on_message` runs in the driver, so a message is handled before
@@ -56,8 +74,8 @@ impl Dialer {
             }
             Ok::<(), ()>(())
         });
-        let login = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3);
-        let mut connection = self.open(endpoint, login, config).await?;
+        let info = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3);
+        let mut connection = self.open(endpoint, (info, config)).await?;
         for channel in channels.iter().map(AsRef::as_ref) {
             let step = format!("subscribing to the channel `{channel}`");
             connection.ask::<Value>(&step, redis::cmd("SUBSCRIBE").arg(channel)).await?;
@@ -65,29 +83,34 @@ impl Dialer {
         Ok(connection)
     }
 
-    async fn open(
+    async fn open(&self, endpoint: &Endpoint, opening: Opening) -> Result<Connection, LinkError> {
+        let with_login = login::add(&endpoint.login, opening.clone()).await?;
+        match self.open_at(&endpoint.location, with_login).await {
+            Err(failure) if failure.remedy == Remedy::Login && endpoint.login.is_guess => {
+                let mut connection = self.open_at(&endpoint.location, opening).await?;
+                connection.ping().await.or(Err(failure))?;
+                Ok(connection)
+            }
+            opened => opened,
+        }
+    }
+
+    async fn open_at(
         &self,
-        endpoint: &Endpoint,
-        mut login: RedisConnectionInfo,
-        config: AsyncConnectionConfig,
+        at: &Location,
+        (info, config): Opening,
     ) -> Result<Connection, LinkError> {
-        if let Some(username) = &endpoint.username {
-            login = login.set_username(username);
-        }
-        if let Some(password) = &endpoint.password {
-            login = login.set_password(password);
-        }
         // The ACL need not allow `CLIENT SETINFO`.
-        let login = login.set_skip_set_lib_name();
+        let info = info.set_skip_set_lib_name();
         let received = ByteCount::default();
-        let socket = metered(self.socket(&endpoint.location).await?, received.clone());
+        let socket = metered(self.socket(at).await?, received.clone());
         let config = config.set_response_timeout(None).set_pipeline_buffer_size(1024);
-        let opened = MultiplexedConnection::new_with_config(&login, socket, config).await;
+        let opened = MultiplexedConnection::new_with_config(&info, socket, config).await;
         let (commands, driver) = opened.map_err(|error| {
             let broke_off = error.is_io_error() && received.get() > 0;
-            if broke_off { LinkError::garbled() } else { LinkError::at_login(&error, &login) }
+            if broke_off { LinkError::garbled() } else { LinkError::at_login(&error, &info) }
         })?;
-        Ok(Connection { commands, driver: Box::pin(driver), received })
+        Ok(Connection { commands, driver: Box::pin(driver), received, is_lent: false })
     }
 
     async fn socket(&self, location: &Location) -> io::Result<Pin<Box<dyn Socket>>> {
@@ -112,7 +135,7 @@ impl Dialer {
 impl Connection {
     /// Sends one command and waits for its reply, which may be the server's error.
     pub(super) async fn call(&mut self, command: &Cmd) -> Result<Value, LinkError> {
-        let mut commands = self.commands.clone();
+        let (mut commands, has_answered) = (self.commands.clone(), self.received.get() > 0);
         let mut reply = std::pin::pin!(commands.send_packed_command(command));
         let reply = tokio::select! {
             biased;
@@ -120,7 +143,12 @@ impl Connection {
             // The reply then says why.
             () = self.closed() => reply.await,
         };
-        reply.map_err(|error| LinkError::from(&error))
+        reply.map_err(|error| match command.args_iter().next() {
+            Some(Arg::Simple(name)) if error.is_io_error() && has_answered => {
+                LinkError::closed_on(&name.escape_ascii())
+            }
+            _ => LinkError::from(&error),
+        })
     }
 
     /// As [`Self::call`], but the server's error is a failure of `step`.
@@ -133,6 +161,21 @@ impl Connection {
             Value::ServerError(error) => Err(LinkError::answered(step, &error)),
             value => redis::from_redis_value(value).map_err(|_| LinkError::garbled()),
         }
+    }
+
+    pub(super) async fn ping(&mut self) -> Result<(), LinkError> {
+        self.ask("PING", &redis::cmd("PING")).await
+    }
+
+    /// Makes handles on this connection, which work for as long as it is kept going.
+    pub(super) fn lender(&self) -> Lender {
+        let (commands, received) = (self.commands.clone(), self.received.clone());
+        Box::new(move || Self {
+            commands: commands.clone(),
+            driver: Box::pin(std::future::pending()),
+            received: received.clone(),
+            is_lent: true,
+        })
     }
 
     /// Keeps the connection going until it is lost.

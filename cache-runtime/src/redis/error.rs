@@ -6,7 +6,10 @@ use std::{fmt, io};
 
 use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerError};
 
+use crate::config::target::Location;
 use crate::error::RedisFault;
+
+pub(super) const PROVIDER_FAILED: &str = "the credentials provider failed";
 
 /// Why a server cannot be used. The cause holds no password and no user data.
 #[derive(Clone, Debug)]
@@ -21,6 +24,10 @@ pub(super) enum Remedy {
     Waiting,
     /// A change of configuration, here or on the server.
     Configuration,
+    /// Other credentials. Connections that have logged in are not affected.
+    Login,
+    /// As `Login`, but waiting may bring them.
+    Provider,
     /// The server answers, but is out of memory.
     Memory,
 }
@@ -34,6 +41,18 @@ impl LinkError {
         Self { remedy: Remedy::Configuration, cause: cause.to_string() }
     }
 
+    pub(super) fn login(cause: impl fmt::Display) -> Self {
+        Self { remedy: Remedy::Login, cause: cause.to_string() }
+    }
+
+    /// The server had answered before.
+    pub(super) fn closed_on(command: &dyn fmt::Display) -> Self {
+        Self::unreachable(format_args!(
+            "the connection was closed on {command}; if that always happens, it is a proxy that \
+             lacks this command, as twemproxy does, and the cache needs the server itself"
+        ))
+    }
+
     pub(super) fn garbled() -> Self {
         Self::refused("the reply is not in the Redis protocol")
     }
@@ -42,13 +61,18 @@ impl LinkError {
     pub(super) fn answered(step: &str, error: &ServerError) -> Self {
         let (code, details) = (error.code(), error.details().unwrap_or_default());
         match classify(error) {
-            _ if code == "NOAUTH" => Self::refused("authentication failed: a password is required"),
+            _ if code == "NOAUTH" => Self::login("authentication failed: a password is required"),
             RedisFault::Down => Self::unreachable(format_args!("{code} {details}")),
+            RedisFault::ReadOnly => {
+                Self::unreachable(format_args!("the server is read-only: {code} {details}"))
+            }
             RedisFault::Full => Self { remedy: Remedy::Memory, cause: format!("{code} {details}") },
             RedisFault::Denied => {
                 Self::refused(format_args!("the ACL does not allow {step}: {code} {details}"))
             }
-            _ => Self::refused(format_args!("{step} failed: {code} {details}")),
+            _ => Self::refused(format_args!(
+                "the server refuses {step}, which the cache needs: {code} {details}"
+            )),
         }
     }
 
@@ -56,7 +80,13 @@ impl LinkError {
     pub(super) fn at_login(error: &RedisError, login: &RedisConnectionInfo) -> Self {
         let (code, details) =
             (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
-        Self::refused(match (error.kind(), code) {
+        Self::login(match (error.kind(), code) {
+            (ErrorKind::Client, _) if error.to_string().starts_with(PROVIDER_FAILED) => {
+                return Self {
+                    remedy: Remedy::Provider,
+                    cause: format!("{PROVIDER_FAILED}: {details}"),
+                };
+            }
             (ErrorKind::Io | ErrorKind::Parse, _) => return error.into(),
             _ if fault_of(code, details) == RedisFault::Down => {
                 return Self::unreachable("the server takes no more clients now");
@@ -65,14 +95,26 @@ impl LinkError {
                 "authentication failed: wrong password or user name, or a disabled user"
             }
             (_, "NOAUTH") => "authentication failed: a password is required",
+            (ErrorKind::AuthenticationFailed, "") => "the credentials provider gave no credentials",
             (ErrorKind::AuthenticationFailed, _) => {
                 "authentication failed: the server takes no password"
             }
             _ if login.protocol().supports_resp3() => {
-                "the server refuses `HELLO 3`; it must be Redis 6.2 or later, or Valkey"
+                return Self::refused(
+                    "the server refuses `HELLO 3`; it must be Redis 6.2 or later, or Valkey",
+                );
             }
             _ => return Self::refused(format_args!("selecting the database failed: {details}")),
         })
+    }
+
+    pub(super) fn is_of_login(&self) -> bool {
+        matches!(self.remedy, Remedy::Login | Remedy::Provider)
+    }
+
+    /// For a server that the configuration does not name.
+    pub(super) fn of_master(self, at: &Location) -> Self {
+        Self { cause: format!("the master at {at}: {}", self.cause), ..self }
     }
 
     /// The more telling of two failures.

@@ -36,6 +36,7 @@ const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 const UNKNOWN_SHARE: usize = 32;
 /// An unused connection is closed before a firewall can silently forget it.
 const IDLE: Duration = Duration::from_mins(1);
+const LENT_FOR: Duration = Duration::from_secs(1);
 
 /// Which jobs a connection carries.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub(super) enum Traffic {
     Small,
     /// Each travels alone, so that the bytes that arrive are known to be its own.
     Large,
+    /// It borrows the heartbeat's connection.
+    Upkeep,
 }
 
 /// Starts a gatherer on `runtime`. It takes jobs until its connection ends.
@@ -113,6 +116,9 @@ impl Gatherer {
     }
 
     async fn connect(&mut self) -> Option<Connection> {
+        if self.traffic == Traffic::Upkeep {
+            return Some(self.master.borrow_connection());
+        }
         let master = self.master.clone();
         let mut connecting = pin!(master.connect());
         loop {
@@ -125,13 +131,17 @@ impl Gatherer {
         }
     }
 
-    /// Ends when the connection is lost, silent or unused.
+    /// Ends when the connection is lost, silent, unused or to be given back.
     async fn serve(&mut self, connection: Connection) -> RedisFault {
-        let Connection { commands, mut driver, received } = connection;
+        let Connection { commands, mut driver, received, is_lent } = connection;
+        let lent_until = is_lent.then(|| Instant::now() + LENT_FOR);
         let (mut timer, mut is_idle) = (pin!(sleep(IDLE)), true);
         let mut is_crowded = false;
         loop {
             self.send(&commands, received.get());
+            if is_lent && self.sent.is_empty() && self.inbox.is_closed() && self.inbox.is_empty() {
+                return RedisFault::Down;
+            }
             if is_idle && !self.sent.is_empty() {
                 timer.set(sleep(self.master.tick()));
                 is_idle = false;
@@ -154,6 +164,10 @@ impl Gatherer {
                 () = &mut timer => {
                     if is_idle || !self.tick(received.get()) {
                         return RedisFault::Timeout;
+                    }
+                    if lent_until.is_some_and(|end| Instant::now() >= end) {
+                        // It answers the jobs that it has, and the next one tries to log in again.
+                        self.inbox.close();
                     }
                     is_idle = self.sent.is_empty();
                     timer.set(sleep(if is_idle { IDLE } else { self.master.tick() }));

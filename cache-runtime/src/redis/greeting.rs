@@ -47,30 +47,35 @@ pub(super) async fn time(connection: &mut Connection) -> Result<Sample, LinkErro
     Ok(Sample { sent, received: Instant::now(), unix_micros })
 }
 
+/// Why a replica is of no use. One that refuses writes may be between two masters.
+pub(super) async fn as_replica(connection: &mut Connection, of: &Deployment) -> LinkError {
+    let cause = "it is a replica, and so read-only to the cache";
+    if of.form == Form::Server && of.status.is_opening() && probe(connection, of).await.is_ok() {
+        return LinkError::refused(cause);
+    }
+    LinkError::unreachable(cause)
+}
+
 /// Tries the permissions, and that the server takes writes.
 pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Result<(), LinkError> {
+    let Some(key) = &of.settings.probe_key else { return Ok(()) };
     // A fleet that publishes on each reconnection would flood itself.
     let channels = if of.status.is_opening() { &of.settings.channels[..] } else { &[] };
-    let key = &of.settings.probe_key;
-    let step = format!("the cache's scripts on keys like `{key}`");
     let eval = redis::cmd("EVAL").arg(PROBE).arg(1).arg(key).arg(channels).take();
-    let by_digest = redis::cmd("EVALSHA").arg("0".repeat(40)).arg(0).take();
-    for command in [eval, by_digest] {
+    let by_digest = redis::cmd("EVALSHA").arg("0".repeat(40)).arg(1).arg(key).take();
+    for (name, command) in [("EVAL", eval), ("EVALSHA", by_digest)] {
         let Value::ServerError(error) = connection.call(&command).await? else { continue };
-        return Err(match (error.code(), classify(&error), &of.form) {
+        match (error.code(), classify(&error), &of.form) {
             // A full server still serves reads and invalidations; in a cluster, the key's own
             // shard does the probing.
             ("NOSCRIPT", ..)
             | (_, RedisFault::Full, _)
             | ("MOVED" | "ASK" | "CLUSTERDOWN", _, Form::Cluster) => continue,
-            (_, RedisFault::ReadOnly, Form::Sentinel { .. }) => {
-                LinkError::unreachable("the master that the sentinels name is read-only")
-            }
-            (_, RedisFault::ReadOnly, _) => {
-                LinkError::answered("writing to this read-only server", &error)
-            }
-            _ => LinkError::answered(&step, &error),
-        });
+            _ => {}
+        }
+        let inner = error.details().and_then(|it| it.strip_suffix(')')?.rsplit_once("(in "));
+        let step = inner.map_or_else(|| name.into(), |(_, inner)| format!("{inner} in a script"));
+        return Err(LinkError::answered(&format!("{step} on keys like `{key}`"), &error));
     }
     Ok(())
 }

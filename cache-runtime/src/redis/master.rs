@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::deployment::Deployment;
-use super::dial::Connection;
+use super::dial::{Connection, Lender};
 use super::error::LinkError;
 use super::greeting;
 use super::pace::{TICKS, patiently};
@@ -26,6 +27,7 @@ pub(super) struct Master {
     /// Cancelled when it is known to be the master no longer. A subscription lasts until then.
     pub(super) deposed: CancellationToken,
     pub(super) hints: Hints,
+    pub(super) heartbeat: Mutex<Lender>,
 }
 
 /// What the connections tell the heartbeat.
@@ -48,18 +50,25 @@ impl Master {
         self.timeout() / TICKS
     }
 
-    /// Opens a data connection.
+    /// Opens a data connection. While no new one can be had for want of a login, the heartbeat's will do.
     pub(super) async fn connect(&self) -> Result<Connection, LinkError> {
         let dialer = &self.deployment.dialer;
-        patiently(dialer.limit, async {
+        let opened = patiently(dialer.limit, async {
             let mut connection = dialer.dial(&self.endpoint).await?;
             // A restarted or replaced server takes no request until `MasterChanged` is out.
             if self.run_id.is_some() && greeting::run_id(&mut connection).await? != self.run_id {
                 return Err(LinkError::unreachable("another server answers"));
             }
             Ok(connection)
-        })
-        .await
+        });
+        match opened.await {
+            Err(failure) if failure.is_of_login() => Ok(self.borrow_connection()),
+            opened => opened,
+        }
+    }
+
+    pub(super) fn borrow_connection(&self) -> Connection {
+        self.heartbeat.lock()()
     }
 
     pub(super) fn doubt(&self) {

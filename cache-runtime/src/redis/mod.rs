@@ -10,10 +10,13 @@ mod batch;
 mod cluster;
 mod deployment;
 mod dial;
+#[cfg(feature = "admin")]
+mod direct;
 mod discovery;
 mod error;
 mod gatherer;
 mod greeting;
+mod login;
 mod master;
 mod meter;
 mod pace;
@@ -34,12 +37,16 @@ use std::sync::Arc;
 
 use self::deployment::Deployment;
 pub(crate) use self::deployment::LinkSettings;
+#[cfg(feature = "admin")]
+pub use self::direct::Direct;
 use self::error::{LinkError, Remedy};
 pub(crate) use self::queue::Deadline;
 pub(crate) use self::request::{Replies, Reply, ReplySize, Request, Script};
 use self::routes::Routes;
 pub(crate) use self::status::{LinkEvent, OnEvent};
 use self::subscription::{Pings, Subscription};
+#[cfg(feature = "admin")]
+pub(crate) use self::{deployment::OnMessage, direct::recognize};
 use crate::config::RedisTarget;
 use crate::config::target::Form;
 use crate::error::{Error, RedisFault};
@@ -60,13 +67,14 @@ impl Link {
         let routes = Routes::new(Deployment::new(target, settings, on_event)?);
         let link = Self { routes: routes.clone(), pings: Arc::default() };
         let started = keeper::handle().spawn(start(routes, link.pings.clone())).await;
-        started.unwrap_or_else(|_| Err(LinkError::refused("the attempt panicked"))).map_err(
-            |it| Error::Connect {
-                address: link.routes.deployment.status.name.clone(),
-                cause: it.cause,
-            },
-        )?;
+        let started = started.unwrap_or_else(|_| Err(LinkError::refused("the attempt panicked")));
+        started.map_err(|failure| link.refusal(failure.cause))?;
         Ok(link)
+    }
+
+    /// The error for a deployment that cannot be used.
+    pub(crate) fn refusal(&self, cause: impl Into<String>) -> Error {
+        Error::Connect { address: self.routes.deployment.status.name.clone(), cause: cause.into() }
     }
 
     /// Sends the requests together. They may run in any order, and each may fail by itself.
@@ -80,6 +88,10 @@ impl Link {
 
     pub(crate) async fn send_one(&self, request: Request) -> Reply {
         self.send(vec![request], Deadline::Timeout).await.take()
+    }
+
+    pub(crate) async fn send_upkeep(&self, request: Request) -> Reply {
+        self.send(vec![request], Deadline::Upkeep).await.take()
     }
 
     /// Sends a request that concerns no key to each master that answers. Says how many took it.
@@ -147,8 +159,10 @@ async fn start(routes: Arc<Routes>, pings: Arc<Pings>) -> Result<(), LinkError> 
         Err(failure) => match failure.remedy {
             // A full Redis 8 takes no new subscription. Until it does, each copy is checked on use.
             Remedy::Memory => (None, None),
-            Remedy::Waiting if !deployment.settings.require => (None, Some(failure)),
-            Remedy::Waiting | Remedy::Configuration => return Err(failure),
+            Remedy::Waiting | Remedy::Provider if !deployment.settings.require => {
+                (None, Some(failure))
+            }
+            _ => return Err(failure),
         },
     };
     deployment.status.finish_opening(failure.as_ref());

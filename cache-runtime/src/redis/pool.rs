@@ -45,6 +45,10 @@ impl Pool {
         deadline: Deadline,
     ) -> oneshot::Receiver<Answered> {
         let (job, answered) = Job::new(requests, deadline);
+        if deadline == Deadline::Upkeep {
+            _ = gatherer::spawn(self.master.clone(), Traffic::Upkeep, keeper::handle()).send(job);
+            return answered;
+        }
         let runtime = Handle::try_current().unwrap_or_else(|_| keeper::handle().clone());
         let unsent = match self.gatherers.read().iter().find(|(it, _)| it.include_me(&runtime)) {
             Some((_, gatherer)) => gatherer.send(job).err().map(|closed| closed.0),

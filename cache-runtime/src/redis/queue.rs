@@ -15,13 +15,15 @@ const MOST_BYTES: usize = 64 << 20;
 /// A job that has waited this many ticks would hardly be answered in time.
 const LATE: u32 = TICKS * 5 / 8;
 
-/// How long a job waits for its turn.
+/// How long a job waits for its turn, and where.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Deadline {
     /// About one `redis_timeout`, and then for as long as its own bytes travel.
     Timeout,
     /// For as long as the connection carries anything. For bulk work that no call waits for.
     None,
+    /// As `Timeout`, on the heartbeat's connection. For what is too rare to open one for.
+    Upkeep,
 }
 
 /// The requests of one caller, which are answered together.
@@ -66,7 +68,7 @@ impl Job {
 
     /// Counts a tick, with `own_bytes` travelled so far. True if the job has just timed out.
     pub(super) fn tick(&mut self, own_bytes: usize) -> bool {
-        self.age += u32::from(self.deadline == Deadline::Timeout);
+        self.age += u32::from(self.deadline != Deadline::None);
         self.age > allowed_ticks(own_bytes) && self.fail(RedisFault::Timeout)
     }
 

@@ -54,7 +54,9 @@ impl Shards {
         let known = self.shards.iter().find(|it| it.endpoint.location == *location).cloned();
         known.unwrap_or_else(|| {
             deployment.status.add(location);
-            self.shards.push_mut(Shard::start(deployment, location.clone())).clone()
+            let shard = Shard::start(deployment, location.clone());
+            self.shards.push(shard.clone());
+            shard
         })
     }
 }
@@ -93,13 +95,23 @@ impl Routes {
         pools
     }
 
+    /// Whether they answer or not.
+    #[cfg(feature = "admin")]
+    pub(super) fn masters(&self) -> Vec<crate::config::target::Endpoint> {
+        self.table.read().shards.iter().map(|shard| shard.endpoint.clone()).collect()
+    }
+
     /// Waits until each shard has been tried. One that is merely unreachable is left for later.
     pub(super) async fn first_pool(&self) -> Result<Arc<Pool>, LinkError> {
         let shards = self.table.read().shards.clone();
         let mut worst = LinkError::unreachable("no server holds any slot");
         for shard in shards {
             shard.first_attempt().await;
-            worst = shard.failure().into_iter().fold(worst, LinkError::or_worse);
+            if let Some(failure) = shard.failure() {
+                let (at, is_named) =
+                    (&shard.endpoint.location, self.deployment.form == Form::Server);
+                worst = worst.or_worse(if is_named { failure } else { failure.of_master(at) });
+            }
         }
         self.pools().pop().filter(|_| worst.remedy == Remedy::Waiting).ok_or(worst)
     }

@@ -81,6 +81,6 @@ async fn listen_to(
     deployment.rediscover.notify_one();
     loop {
         _ = timeout(PING_EVERY, connection.closed()).await;
-        patiently(dialer.limit, connection.ask::<()>("PING", &redis::cmd("PING"))).await?;
+        patiently(dialer.limit, connection.ping()).await?;
     }
 }

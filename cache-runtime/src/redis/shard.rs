@@ -16,7 +16,7 @@ use super::pace::{Backoff, patiently};
 use super::pool::Pool;
 use super::server_clock::{Sample, ServerClock};
 use super::status::{LinkEvent, Standing};
-use crate::config::target::{Endpoint, Form, Location};
+use crate::config::target::{Endpoint, Location};
 use crate::keeper;
 
 /// Short enough that a demotion is a gap within the time for which copies are trusted.
@@ -100,41 +100,57 @@ struct Supervisor {
 
 impl Supervisor {
     async fn run(mut self) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut last) = (Backoff::default(), None);
         loop {
             backoff.pause().await;
             let began = Instant::now();
-            let outcome = match patiently(self.deployment.dialer.limit, self.greet()).await {
-                Ok((connection, run_id, time)) => {
-                    let master = self.accept(run_id, time);
-                    let outcome = heartbeat(connection, &master).await;
-                    if master.run_id.is_none() {
-                        // During the pause its data connections could not tell a new server.
-                        master.gone.cancel();
+            let outcome =
+                match patiently(self.deployment.dialer.limit, self.greet(last.take())).await {
+                    Ok((mut connection, run_id, time)) => {
+                        let master = self.accept(&connection, run_id, time);
+                        let outcome = heartbeat(&mut connection, &master).await;
+                        last = outcome.is_ok().then_some(connection);
+                        if master.run_id.is_none() {
+                            // During the pause its data connections could not tell a new server.
+                            master.gone.cancel();
+                        }
+                        backoff.connection_lasted(began.elapsed());
+                        outcome
                     }
-                    backoff.connection_lasted(began.elapsed());
-                    outcome
-                }
-                Err(failure) => Err(failure),
-            };
+                    Err(failure) => Err(failure),
+                };
             if let Err(failure) = outcome {
                 self.give_up(failure);
             }
         }
     }
 
-    async fn greet(&mut self) -> Result<(Connection, Option<String>, Sample), LinkError> {
-        let mut connection = self.deployment.dialer.dial(&self.shard.endpoint).await?;
-        let run_id = greeting::run_id(&mut connection).await?;
+    /// The `last` connection serves again if it is only the login that keeps us from a new one.
+    async fn greet(
+        &mut self,
+        last: Option<Connection>,
+    ) -> Result<(Connection, Option<String>, Sample), LinkError> {
+        let mut connection = match (self.deployment.dialer.dial(&self.shard.endpoint).await, last) {
+            (Err(failure), Some(mut last)) if failure.is_of_login() => {
+                last.ping().await.or(Err(failure)).and(Ok(last))?
+            }
+            (dialled, _) => dialled?,
+        };
+        let run_id = match greeting::run_id(&mut connection).await {
+            Err(failure)
+                if connection.received.get() == 0 && self.deployment.status.is_opening() =>
+            {
+                // A server that wants TLS would not answer this either.
+                let mut again = self.deployment.dialer.dial(&self.shard.endpoint).await?;
+                return Err(again.ping().await.map_or(failure, |()| LinkError::closed_on(&"INFO")));
+            }
+            run_id => run_id?,
+        };
         if !greeting::is_master(&mut connection, &self.deployment.form).await? {
             if self.depose() {
                 self.deployment.status.announce(LinkEvent::Gap);
             }
-            let cause = "it is a replica, and so read-only to the cache";
-            return Err(match self.deployment.form {
-                Form::Server => LinkError::refused(cause),
-                Form::Cluster | Form::Sentinel { .. } => LinkError::unreachable(cause),
-            });
+            return Err(greeting::as_replica(&mut connection, &self.deployment).await);
         }
         let time = greeting::time(&mut connection).await?;
         greeting::probe(&mut connection, &self.deployment).await?;
@@ -142,7 +158,12 @@ impl Supervisor {
     }
 
     /// Puts the server that has been greeted to use, unless it is in use already.
-    fn accept(&mut self, run_id: Option<String>, time: Sample) -> Arc<Master> {
+    fn accept(
+        &mut self,
+        connection: &Connection,
+        run_id: Option<String>,
+        time: Sample,
+    ) -> Arc<Master> {
         let is_same_run = run_id.is_some() && run_id == self.last_run_id;
         if !is_same_run && self.last_run_id.is_some() {
             self.deployment.status.announce(LinkEvent::Restarted);
@@ -152,6 +173,7 @@ impl Supervisor {
             self.depose();
             self.deployment.status.announce(LinkEvent::MasterChanged);
         } else if let Some(pool) = self.shard.pool() {
+            *pool.master.heartbeat.lock() = connection.lender();
             return pool.master.clone();
         }
 
@@ -164,6 +186,7 @@ impl Supervisor {
             gone: deposed.child_token(),
             deposed: deposed.clone(),
             hints: Hints::default(),
+            heartbeat: connection.lender().into(),
         });
         self.shard.standing.send_replace(Standing::Up(pool.clone()));
         self.deployment.status.set(&self.shard.endpoint.location, Some(Standing::Up(())));
@@ -188,7 +211,7 @@ impl Supervisor {
 }
 
 /// Ends with `Ok` when only a new greeting can tell how the server is, and `Err` in an outage.
-async fn heartbeat(mut connection: Connection, master: &Master) -> Result<(), LinkError> {
+async fn heartbeat(connection: &mut Connection, master: &Master) -> Result<(), LinkError> {
     let mut beats = tokio::time::interval(HEARTBEAT);
     beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     beats.reset();
@@ -206,8 +229,8 @@ async fn heartbeat(mut connection: Connection, master: &Master) -> Result<(), Li
                 let script = redis::cmd("EVAL").arg("return 1").arg(0).take();
                 return connection.ask::<bool>("EVAL", &script).await;
             }
-            master.clock.correct(greeting::time(&mut connection).await?);
-            greeting::is_master(&mut connection, &master.deployment.form).await
+            master.clock.correct(greeting::time(connection).await?);
+            greeting::is_master(connection, &master.deployment.form).await
         };
         match patiently(master.timeout(), async { Ok(is_well.await.unwrap_or(false)) }).await {
             Ok(true) => {}

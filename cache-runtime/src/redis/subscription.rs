@@ -71,8 +71,8 @@ impl Subscription {
     /// Waits for the answer to a ping, for as long as messages come before it.
     pub(super) async fn ping(&mut self, pings: &Pings) -> Result<(), LinkError> {
         let (sent, moment) = (Instant::now(), Clock::System.now());
-        let (received, ping) = (self.connection.received.clone(), redis::cmd("PING"));
-        let mut answer = pin!(self.connection.ask::<()>("PING", &ping));
+        let received = self.connection.received.clone();
+        let mut answer = pin!(self.connection.ping());
         loop {
             let (before, limit) = (received.get(), self.master.timeout().max(LONGEST_SILENCE));
             match patiently(limit, async { Ok((&mut answer).await) }).await {

@@ -7,7 +7,8 @@ use crate::key::Key;
 
 /// One invalidation. Applying it twice is harmless.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Change {
+#[doc(hidden)]
+pub enum Change {
     /// Concerns one key of a function, in every version and instantiation.
     Key { function: Arc<str>, key: Key, effect: Effect },
     /// Drops every value that carries the tag.
@@ -20,7 +21,8 @@ pub(crate) enum Change {
 
 /// What becomes of a key's values. Its loads in flight are fenced in every case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Effect {
+#[doc(hidden)]
+pub enum Effect {
     Drop,
     Expire,
     /// `set` and `refresh` have stored this revision: drop every other.

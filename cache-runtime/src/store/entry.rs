@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::change::{Change, Effect, Subject};
 use crate::clock::ServerTime;
-use crate::envelope::{Envelope, Revision, Stamp};
+use crate::envelope::{Envelope, Revision, Stamp, StampInputs};
 use crate::key::Key;
 
 /// The longest expiry of any key. What is meant to last has it renewed while it is in use.
@@ -64,7 +64,11 @@ impl Address {
 
     /// Its stamp, given that of its tokens. A namesake's value is then a miss, like an outdated one.
     pub(crate) fn stamp(&self, tokens: Stamp) -> Stamp {
-        Stamp(tokens.0.wrapping_add(self.namesake.map_or(0, |it| it.digest)))
+        Stamp(tokens.0.wrapping_add(self.stamp_inputs().addend))
+    }
+
+    pub(crate) fn stamp_inputs(&self) -> StampInputs<'_> {
+        StampInputs { tags: &self.tags, addend: self.namesake.map_or(0, |it| it.digest) }
     }
 }
 

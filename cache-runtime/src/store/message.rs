@@ -12,6 +12,7 @@ const TAG: u8 = b't';
 const CLEAR: u8 = b'c';
 const WAKE: u8 = b'w';
 const MARKER: u8 = b'm';
+pub(crate) const ROLL_CALL: [u8; 2] = [FORMAT, b'r'];
 
 /// The announcement of `change`.
 pub(super) fn write_change(bytes: &mut Vec<u8>, change: &Change, sender: ProcessId) {
@@ -65,7 +66,10 @@ fn write(
 }
 
 /// A message's sender and meaning; `None` for anything that this build does not understand.
-pub(super) fn parse(bytes: &[u8]) -> Option<(ProcessId, Event)> {
+pub(crate) fn parse(bytes: &[u8]) -> Option<(ProcessId, Event)> {
+    if bytes == ROLL_CALL {
+        return Some((ProcessId::NOBODY, Event::RollCall));
+    }
     let (&[FORMAT, kind], rest) = bytes.split_first_chunk()? else { return None };
     let (sender, rest) = word(rest)?;
     let (revision, rest) = word(rest)?;

@@ -8,7 +8,7 @@ mod entry;
 mod markers;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;
-mod message;
+pub(crate) mod message;
 pub(crate) mod names;
 pub(crate) mod redis;
 pub(crate) mod replies;
@@ -22,7 +22,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-pub(crate) use self::change::{Change, Effect, Subject, any_tag};
+pub use self::change::{Change, Effect};
+pub(crate) use self::change::{Subject, any_tag};
 pub(crate) use self::entry::{
     Address, Claim, Claimed, Field, Grant, LONGEST_EXPIRY, Made, Mode, Namesake, ProcessId, Query,
     Read, Seen, Server, Settled, Settlement, Variant, View, Write,
@@ -134,6 +135,8 @@ pub(crate) enum Event {
         function: Arc<str>,
         key: Key,
     },
+    /// `cachectl` asks the process to check in.
+    RollCall,
     Link(LinkEvent),
 }
 

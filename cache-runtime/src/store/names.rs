@@ -11,7 +11,8 @@ pub(super) const ROOM_FOR_KEY: usize = 96;
 /// What a Redis key is for. The letter is part of its name.
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
-pub(crate) enum Prefix {
+#[doc(hidden)]
+pub enum Prefix {
     Entry = b'e',
     ClearToken = b'c',
     TagToken = b't',
@@ -21,11 +22,13 @@ pub(crate) enum Prefix {
     Hot = b'h',
     Rate = b'r',
     Members = b'a',
+    Catalog = b'i',
+    Switches = b's',
 }
 
 /// Names keys as `<namespace>:<prefix>/<name>[/<key>]`. Neither namespace nor name holds a slash, so
 /// no two things share a name, and nothing holds a brace, so keys spread over a cluster.
-pub(crate) struct Names {
+pub struct Names {
     namespace: String,
 }
 
@@ -36,7 +39,8 @@ impl Names {
         Self { namespace: escaped }
     }
 
-    pub(crate) fn key(&self, prefix: Prefix, name: &str) -> String {
+    #[must_use]
+    pub fn key(&self, prefix: Prefix, name: &str) -> String {
         let mut text = String::with_capacity(self.namespace.len() + name.len() + ROOM_FOR_KEY);
         text.push_str(&self.namespace);
         text.extend([':', char::from(prefix as u8), '/']);
@@ -67,7 +71,7 @@ impl Names {
 }
 
 /// The channel on which one process is woken.
-pub(super) fn own_channel(fleet_channel: &str, process: ProcessId) -> String {
+pub(crate) fn own_channel(fleet_channel: &str, process: ProcessId) -> String {
     format!("{fleet_channel}/{:016x}", process.0)
 }
 

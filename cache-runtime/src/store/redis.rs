@@ -47,7 +47,7 @@ impl RedisStore {
             timeout: config.redis_timeout,
             require: config.require_redis,
             channels: vec![channel.clone(), own_channel.clone()],
-            probe_key: names.key(Prefix::Probe, ""),
+            probe_key: Some(names.key(Prefix::Probe, "")),
             on_message: Arc::new(move |bytes| match message::parse(bytes) {
                 Some((sender, _)) if sender == process => {}
                 Some((_, event)) => hear(event),
@@ -62,7 +62,47 @@ impl RedisStore {
             Link::open(target, settings, Arc::new(move |it| listener(Event::Link(it)))).await?;
         let requests = Requests::new(names, channel, process);
         let marker_wait = config.redis_timeout.min(LONGEST_MARKER_WAIT);
+        let store = Self { link, requests, own_channel, markers, marker_wait };
+        if config.require_redis && store.loses_messages().await {
+            return Err(store.link.refusal(
+                "a message that a script sends with PUBLISH does not reach a subscriber, so \
+                 invalidations would not; in a cluster, check its bus",
+            ));
+        }
+        Ok(store)
+    }
+
+    /// Connects without joining the fleet. `probe_key` and `on_message` are as in [`LinkSettings`].
+    #[cfg(feature = "admin")]
+    pub(crate) async fn visit(
+        (target, names): (&RedisTarget, Names),
+        timeout: Duration,
+        probe_key: Option<String>,
+        (on_message, on_event): (crate::redis::OnMessage, crate::redis::OnEvent),
+    ) -> Result<Self, Error> {
+        let channel = names.channel(target.database());
+        let channels = vec![channel.clone()];
+        let settings = LinkSettings { timeout, require: true, channels, probe_key, on_message };
+        let link = Link::open(target, settings, on_event).await?;
+        let (requests, (own_channel, markers, marker_wait)) =
+            (Requests::new(names, channel, ProcessId::NOBODY), Default::default());
         Ok(Self { link, requests, own_channel, markers, marker_wait })
+    }
+
+    /// Whether the server takes an announcement, and answers the subscription, but does not deliver.
+    async fn loses_messages(&self) -> bool {
+        let marker = self.markers.issue();
+        let request = self.requests.mark(&self.own_channel, marker.number);
+        self.link.is_subscribed()
+            && self.link.send_upkeep(request).await.value.is_ok()
+            && self.is_lost(&marker, 1).await
+    }
+
+    /// If the subscription's own server has stalled, the wait begins again when that answers.
+    async fn is_lost(&self, marker: &Marker<'_>, published: u32) -> bool {
+        marker.heard(published, BUS_WAIT).await.is_err()
+            && self.link.catch_up().await.is_ok()
+            && marker.heard(published, BUS_WAIT).await.is_err()
     }
 
     pub(crate) fn names(&self) -> &Names {
@@ -74,11 +114,7 @@ impl RedisStore {
         loop {
             tokio::time::sleep(BUS_CHECK_EVERY).await;
             let (marker, published) = self.mark_each_master().await;
-            // If the subscription's own server has stalled, the wait begins again when that answers.
-            if marker.heard(published, BUS_WAIT).await.is_err()
-                && self.link.catch_up().await.is_ok()
-                && marker.heard(published, BUS_WAIT).await.is_err()
-            {
+            if self.is_lost(&marker, published).await {
                 on_gap();
             }
         }
@@ -182,7 +218,17 @@ impl Store for RedisStore {
     fn invalidate<'a>(&'a self, changes: &'a [Change], sender: ProcessId) -> PendingEach<'a, ()> {
         let ask =
             move |change: &_, to: &mut Vec<_>| to.push(self.requests.invalidate(change, sender));
-        Box::pin(self.exchange(changes, ask, |_, replies| replies.take().value.map(drop)))
+        let answer = |_: &_, replies: &mut Replies| replies.take().value.map(drop);
+        Box::pin(async move {
+            let mut sent = self.exchange(changes, ask, answer).await;
+            // Hosted servers close connections, as when a login expires. A new one may be all it takes.
+            if sent.contains(&Err(RedisFault::Down)) && self.is_up() {
+                let (places, lost) = pick(changes, |place, _| sent[place] == Err(RedisFault::Down));
+                let again = Box::pin(self.exchange(&lost, ask, answer)).await;
+                places.into_iter().zip(again).for_each(|(place, result)| sent[place] = result);
+            }
+            sent
+        })
     }
 
     fn mint<'a>(

@@ -30,7 +30,7 @@ const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
 /// Makes the requests of one process to one server.
 pub(crate) struct Requests {
     pub(crate) names: Names,
-    channel: String,
+    pub(crate) channel: String,
     process: ProcessId,
     /// By the functions' indices.
     functions: Box<[OnceLock<FunctionKeys>]>,
@@ -126,6 +126,12 @@ impl Requests {
         }
     }
 
+    /// Publishes a marker in the way that an invalidation is published.
+    pub(super) fn mark(&self, channel: &str, number: u64) -> Request {
+        let request = Request::script(&DROP, self.names.key(Prefix::Probe, "")).arg(channel);
+        request.arg_with(|bytes| message::write_marker(bytes, number))
+    }
+
     /// Asks for the tokens that make up the entry's stamp, after making those that are missing.
     pub(super) fn mint_tokens(&self, at: &Address, to: &mut Vec<Request>) {
         to.push(mint_token(self.keys_of(at).token.clone(), LONGEST_EXPIRY));
@@ -181,7 +187,8 @@ impl Requests {
             bytes.extend(self.channel.as_bytes());
         };
         let envelope = |bytes: &mut Vec<u8>| {
-            fill.inspect(|(it, _)| it.write(bytes, (grant.revision, grant.stamp), grant.time));
+            let given = (grant.revision, grant.stamp, at.stamp_inputs());
+            fill.inspect(|(it, _)| it.write(bytes, given, grant.time));
         };
         let notice = |bytes: &mut Vec<u8>| {
             if replaces {

@@ -188,7 +188,7 @@ struct Counts {
 impl Counts {
     fn of(engine: &Weak<Engine>, function: usize) -> Self {
         let Some(engine) = engine.upgrade() else { return Self::default() };
-        let stats = engine.local.functions[function].stats();
+        let stats = engine.local.functions[function].stats(engine.local.clock.now());
         // No warming would turn a key that the filter denies into a hit.
         let misses = stats.misses.saturating_sub(stats.filtered);
         Self { hits: stats.hits(), calls: stats.hits() + misses }

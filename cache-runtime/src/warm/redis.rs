@@ -29,7 +29,8 @@ pub(super) async fn offer(offers: &[&Offer], redis: &RedisStore) -> Result<Each<
         let stamp = at.stamp(Stamp(at.wide_subjects().try_fold(0, add)?));
         let request = redis.requests.entry_script(&OFFER, at, Field::Main).number(stamp.0);
         let request = request.number(revision.0).number(expiry(*keep_for));
-        requests.push(request.arg_with(|bytes| envelope.write(bytes, (revision, stamp), time)));
+        let given = (revision, stamp, at.stamp_inputs());
+        requests.push(request.arg_with(|bytes| envelope.write(bytes, given, time)));
         Ok(())
     };
     let asked: Each<()> = offers.iter().map(|offer| ask(offer)).collect();

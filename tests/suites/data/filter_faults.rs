@@ -52,7 +52,7 @@ async fn a_million_keys_take_three_commands_and_under_three_mebibytes() {
     assert_eq!(monitor.commands().len(), 3);
     drop(monitor);
 
-    let [key] = &redis.keys()[..] else { panic!("the filter is one key") };
+    let [key, _catalog] = &redis.keys()[..] else { panic!("the filter is one key") };
     let bytes: u64 = redis.query(("MEMORY", "USAGE", key));
     println!("the filter takes {bytes} bytes");
     assert!(bytes < 3 << 20);

@@ -108,7 +108,7 @@ async fn aliases_expressions_and_own_types_are_learned_from_the_first_use() {
     assert_eq!(refused(name, ("1", 2, Colour::Red, page(), 4, 4)).await, Some(1));
     assert_eq!(refused(name, (1, "2", Colour::Red, page(), 4, 4)).await, Some(2));
     assert_eq!(refused(name, (1, Id(2), "Red", page(), 4, 4)).await, Some(3));
-    assert_eq!(refused(name, (1, 2, Colour::Red, json!({"number": 3}), 4, 4)).await, Some(4));
+    assert_eq!(refused(name, (1, 2, Colour::Red, json!({"page": 3}), 4, 4)).await, Some(4));
     assert_eq!(refused(name, (1, 2, Colour::Red, page(), 4, "five")).await, Some(6));
 }
 

@@ -19,13 +19,18 @@ async fn the_layout_is_pinned() {
     let runtime = Runtime::new(redis.config().namespace("a:b")).await.unwrap();
     runtime.scope(laid_out(&Db::new(), "x", -7)).await.unwrap();
     let entry = r#"a:b:e/flow.format/"x":-7"#;
-    assert_eq!(redis.keys(), ["a:b:c/flow.format", entry, "a:b:t//", r#"a:b:t//"shop":1"#]);
+    assert_eq!(
+        redis.keys(),
+        ["a:b:c/flow.format", entry, "a:b:i/", "a:b:t//", r#"a:b:t//"shop":1"#]
+    );
 
     let fields = || redis.query::<BTreeSet<String>>(("HKEYS", entry));
     let value = "v1:3:32229a6daceccfbc";
     assert_eq!(Vec::from_iter(fields()), [value]);
     let envelope: Vec<u8> = redis.query(("HGET", entry, value));
-    assert_eq!((envelope.len(), envelope[0], envelope[envelope.len() - 17]), (1 + 4 + 58, 1, 2));
+    let tags = b"\x92\0\x92\x92\xcf\0\0\0\x70\x6f\x68\x73\x48\x10\x90\0\0\0\x0f";
+    assert_eq!(envelope[..envelope.len() - 4 - 58], [&[1], &tags[..]].concat());
+    assert_eq!(envelope[envelope.len() - 18..][..2], [128, 2]);
     assert!((590..=660).contains(&redis.query::<i64>(("TTL", entry))));
 
     // A fence that was there before the load stays, since something else relies on it.

@@ -60,7 +60,10 @@ async fn a_server_that_refuses_us_fails_start_up_even_if_it_is_not_required() {
     let nobody = Port::reserve();
     let (open, logs) = (Redis::start(), Logs::capture());
     let locked = Redis::start_with(&["requirepass right"]);
-    let replica = Redis::start_with(&[&format!("replicaof 127.0.0.1 {}", nobody.number())]);
+    let replica = Redis::start_with(&[
+        &format!("replicaof 127.0.0.1 {}", nobody.number()),
+        "replica-read-only no",
+    ]);
     let at = |redis: &Redis| RedisTarget::url(redis.url());
     for (target, cause) in [
         (at(&locked), "a password is required"),

@@ -5,6 +5,8 @@ mod backup;
 mod bad_input;
 mod cluster;
 mod connections;
+mod hosted;
+mod logins;
 mod outages;
 mod sentinel;
 mod servers;
@@ -14,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use cache_runtime::{Config, Error, RedisState, Runtime, cached};
-use cache_tests::eventually;
+use cache_tests::{assert_says, eventually};
 
 /// For tests that wait for it to pass. Still long enough that a loaded machine does not reach it.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -140,8 +142,3 @@ async fn refusal(config: Config) -> String {
 
 /// In every password of these tests.
 const SECRET: &str = "hunter2";
-
-#[track_caller]
-fn assert_says(message: &str, expected: &str) {
-    assert!(message.contains(expected), "`{expected}` is missing from: {message}");
-}

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "test-util")]
 mod memory;
-mod redis;
+pub(crate) mod redis;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,11 @@ impl Window {
     /// The window that holds the time `at`.
     pub(crate) fn at(at: Duration, interval: Duration) -> Self {
         Self { length: millis(interval), number: millis(at) / millis(interval) }
+    }
+
+    /// The last one whose ranking is complete at the time `now`.
+    pub(crate) fn last_complete(now: Duration, interval: Duration) -> Self {
+        Self::at(now.saturating_sub(interval.mul_f64(super::COMPLETE)), interval)
     }
 
     pub(crate) fn start(self) -> Duration {

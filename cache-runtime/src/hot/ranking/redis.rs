@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Count, CountStore, Window};
 use crate::clock::millis;
+use crate::error::RedisFault;
 use crate::function::registry;
 use crate::key::Key;
 use crate::redis::{Request, Script};
@@ -16,11 +17,24 @@ static ADD: Script = Script::new("", include_str!("add.lua"));
 
 const MAX_RANKED: usize = 10_000;
 
-pub(super) struct RedisCounts(pub(super) Arc<RedisStore>);
+pub(crate) struct RedisCounts(pub(crate) Arc<RedisStore>);
 
 impl RedisCounts {
     fn ranking(&self, window: Window) -> String {
         self.0.names().key(Prefix::Hot, &format!("{}:{}", window.length, window.number))
+    }
+
+    /// As [`CountStore::top`], with each function's name and whichever program has it.
+    pub(crate) async fn named_top(
+        &self,
+        window: Window,
+        limit: usize,
+        least: u64,
+    ) -> Result<Vec<(String, Key, u64)>, RedisFault> {
+        let request = Request::command("ZREVRANGEBYSCORE", self.ranking(window)).arg("+inf");
+        let request = request.number(least).arg("WITHSCORES").arg("LIMIT").arg("0").number(limit);
+        let ranked: Vec<(Vec<u8>, String)> = self.0.link.send_one(request).await.parse()?;
+        Ok(ranked.iter().filter_map(|(member, score)| parse(member, score)).collect())
     }
 }
 
@@ -32,14 +46,10 @@ fn member(count: &Count) -> Vec<u8> {
     member
 }
 
-fn parse(member: &[u8], score: &str) -> Option<Count> {
+fn parse(member: &[u8], score: &str) -> Option<(String, Key, u64)> {
     let (words, rest) = member.split_first()?;
     let (key, name) = rest.split_at_checked(usize::from(*words) * size_of::<u64>())?;
-    Some(Count {
-        function: registry::index_of(str::from_utf8(name).ok()?)?,
-        key: Key::from_wire(key)?,
-        calls: score.parse().ok()?,
-    })
+    Some((str::from_utf8(name).ok()?.into(), Key::from_wire(key)?, score.parse().ok()?))
 }
 
 impl CountStore for RedisCounts {
@@ -68,11 +78,11 @@ impl CountStore for RedisCounts {
     }
 
     fn top(&self, window: Window, limit: usize, least: u64) -> Pending<'_, Vec<Count>> {
-        let request = Request::command("ZREVRANGEBYSCORE", self.ranking(window)).arg("+inf");
-        let request = request.number(least).arg("WITHSCORES").arg("LIMIT").arg("0").number(limit);
-        Box::pin(async {
-            let ranked: Vec<(Vec<u8>, String)> = self.0.link.send_one(request).await.parse()?;
-            Ok(ranked.iter().filter_map(|(member, score)| parse(member, score)).collect())
+        let own = |(name, key, calls): (String, _, _)| {
+            Some(Count { function: registry::index_of(&name)?, key, calls })
+        };
+        Box::pin(async move {
+            Ok(self.named_top(window, limit, least).await?.into_iter().filter_map(own).collect())
         })
     }
 }

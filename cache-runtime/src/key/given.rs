@@ -1,0 +1,102 @@
+//! A key that a user has put together, checked against the parts that its function's keys have.
+
+use std::any::type_name;
+
+use serde::Serialize;
+use smallvec::{SmallVec, smallvec};
+
+use super::data::{self, Value};
+use super::type_name::referent;
+use super::{Exposure, Key, KeyBuffer, KeyError, Part, encoder};
+
+/// All that a given key can stand for. Invalidating one too many does no harm.
+pub(crate) type Keys = SmallVec<[Key; 1]>;
+
+/// Why a function has no such key.
+pub(crate) enum Misfit {
+    Count { given: usize },
+    Part { index: usize, expected: String },
+}
+
+pub(crate) struct Given {
+    words: Vec<u64>,
+    parts: Vec<Part>,
+    /// Whether it has come through JSON, and so has lost its types.
+    is_json: bool,
+    /// Whether it may be a sequence of the parts, as a tuple is.
+    may_list_parts: bool,
+}
+
+impl Given {
+    pub(crate) fn new<K: Serialize + ?Sized>(parts: &K) -> Result<Self, KeyError> {
+        let mut buffer = KeyBuffer::new();
+        encoder::write_parts(&mut buffer, parts)?;
+        let (words, name) = (buffer.into_words(), type_name::<K>());
+        Ok(Self {
+            parts: Part::given(Some(name), &words),
+            words,
+            is_json: name.contains("serde_json::value::Value"),
+            may_list_parts: !referent(name).starts_with('('),
+        })
+    }
+
+    #[cfg(feature = "admin")]
+    pub(crate) fn of_key(Key(words): &Key) -> Self {
+        let (parts, words) = (Part::given(None, words), words.to_vec());
+        Self { words, parts, is_json: false, may_list_parts: false }
+    }
+
+    /// The keys that it can mean for a function with these parts.
+    pub(crate) fn keys(&self, own: &[Part], exposure: Exposure) -> Result<Keys, Misfit> {
+        let key = |words: &[u64]| Key::of_parts(words, exposure);
+        let as_data = |values: &[Value<'_>]| -> Result<Keys, Misfit> {
+            Ok(data::spell_parts(own, values)?.iter().map(|words| key(words)).collect())
+        };
+        let whole = if self.is_json {
+            as_data(&Value::all(&self.words))
+        } else {
+            self.check(own).map(|()| smallvec![key(&self.words)])
+        };
+        match self.listed_parts() {
+            Some(parts) if self.is_json && whole.is_err() => as_data(&parts),
+            Some(parts) => either(as_data(&parts), whole),
+            None => whole,
+        }
+    }
+
+    /// The tags that it can mean. Nothing tells their types, so they are as they are given.
+    pub(crate) fn tags(&self) -> Keys {
+        let listed = self.listed_parts().filter(|parts| !parts.is_empty());
+        let listed = listed.map(|_| &self.words[1..self.words.len() - 1]);
+        let readings = [&self.words[..]].into_iter().chain(listed);
+        readings.map(|words| Key::of_parts(words, Exposure::Readable)).collect()
+    }
+
+    fn listed_parts(&self) -> Option<Vec<Value<'_>>> {
+        let is_one = self.may_list_parts && self.parts.len() == 1;
+        is_one.then(|| Value(&self.words).members())?
+    }
+
+    fn check(&self, own: &[Part]) -> Result<(), Misfit> {
+        if own.len() != self.parts.len() {
+            return Err(Misfit::Count { given: self.parts.len() });
+        }
+        let index = own.iter().zip(&self.parts).position(|(own, given)| !own.admits(given));
+        index.map_or(Ok(()), |index| Err(Misfit::Part { index, expected: own[index].to_string() }))
+    }
+}
+
+/// The keys of two readings. If neither fits, the misfit that has come further.
+pub(crate) fn either(a: Result<Keys, Misfit>, b: Result<Keys, Misfit>) -> Result<Keys, Misfit> {
+    match (a, b) {
+        (Ok(mut keys), Ok(mut more)) => {
+            more.retain(|key| !keys.contains(key));
+            keys.append(&mut more);
+            Ok(keys)
+        }
+        (Ok(keys), Err(_)) | (Err(_), Ok(keys)) => Ok(keys),
+        (Err(Misfit::Count { .. }), Err(misfit @ Misfit::Part { .. })) | (Err(misfit), Err(_)) => {
+            Err(misfit)
+        }
+    }
+}
