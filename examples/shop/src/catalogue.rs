@@ -3,9 +3,8 @@
 use cache_runtime::{cached, runtime, transaction, warm};
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
-use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::query::Query;
-use sqlx::{AnyPool, AssertSqlSafe, Row, SqlSafeStr};
+use sqlx::{AnyPool, AssertSqlSafe, Row};
 
 use crate::failure::{Failure, Result};
 
@@ -131,16 +130,6 @@ pub async fn discount(db: &AnyPool, percent: u8) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-/// Connects, and creates the tables and 1,000 products the first time.
-pub async fn open(url: &str) -> sqlx::Result<AnyPool> {
-    sqlx::any::install_default_drivers();
-    let db = AnyPool::connect(url).await?;
-    let sql = include_str!("schema.sql").into_sql_str();
-    let schema = Migration::new(1, "schema".into(), MigrationType::Simple, sql, false);
-    Migrator::with_migrations(vec![schema]).run(&db).await?;
-    Ok(db)
 }
 
 /// Builds the filter, and loads what the first visitors will ask for.

@@ -3,7 +3,9 @@
 //! `shop [SETTINGS.toml]` also reads the variables `DATABASE_URL`, `REDIS_URL` and `LISTEN`.
 
 mod catalogue;
+mod database;
 mod failure;
+mod outbox;
 mod routes;
 mod settings;
 mod status;
@@ -38,7 +40,7 @@ async fn serve() -> anyhow::Result<()> {
     let cache = cache_runtime::init(cache).await?;
 
     let url = env::var("DATABASE_URL").unwrap_or("sqlite:shop.db?mode=rwc".into());
-    let db = catalogue::open(&url).await.context("cannot use the database")?;
+    let db = database::open(&url).await.context("cannot use the database")?;
     let app = routes::router(db.clone(), clients)?.merge(status);
     catalogue::warm_up(&db).await.context("cannot warm the cache")?;
 

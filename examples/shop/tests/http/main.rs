@@ -1,6 +1,8 @@
 //! Drives real instances of the shop over HTTP. PostgreSQL itself counts their queries.
 
 mod instance;
+mod on_call;
+mod plain_sql;
 
 use cache_tests::{Port, eventually};
 use futures_util::future::join_all;

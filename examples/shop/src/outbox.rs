@@ -1,0 +1,74 @@
+//! Invalidates for writes that the shop does not make, from the notes that `outbox.sql` leaves.
+
+use std::time::Duration;
+
+use cache_runtime::{Error, runtime};
+use futures_util::future::join_all;
+use serde::Deserialize;
+use serde_json::Value;
+use sqlx::PgPool;
+use sqlx::postgres::PgListener;
+use tokio::time::{sleep, timeout};
+
+/// A connection can die without a sign, and then brings no notification.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Invalidation {
+    Key { function: String, key: Value },
+    Tag { tag: Value },
+    Clear { clear: String },
+}
+
+/// Never ends. A note stays in the database until Redis has taken it, so a failure loses nothing.
+pub async fn follow(db: PgPool) {
+    loop {
+        let Err(error) = listen(&db).await;
+        tracing::warn!(%error, "the outbox is not being followed");
+        sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn listen(db: &PgPool) -> anyhow::Result<std::convert::Infallible> {
+    let mut listener = PgListener::connect_with(db).await?;
+    listener.listen("cache_outbox").await?;
+    loop {
+        while deliver(db).await? > 0 {}
+        // It also returns when it has had to connect again.
+        if let Ok(woken) = timeout(LOOK_EVERY, listener.try_recv()).await {
+            woken?;
+        }
+        while listener.next_buffered().is_some() {}
+    }
+}
+
+/// Takes some notes that no other instance has, and says how many.
+async fn deliver(db: &PgPool) -> anyhow::Result<usize> {
+    let take = "delete from cache_outbox where id in
+        (select id from cache_outbox order by id limit 1000 for update skip locked)
+        returning invalidation::text";
+    let mut transaction = db.begin().await?;
+    let notes: Vec<String> = sqlx::query_scalar(take).fetch_all(&mut *transaction).await?;
+    for result in join_all(notes.iter().map(|note| invalidate(note))).await {
+        match result {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Redis(_))) => {
+                return Err(error);
+            }
+            Err(error) => tracing::error!(%error, "a note in the outbox is wrong, and is dropped"),
+            Ok(()) => {}
+        }
+    }
+    transaction.commit().await?;
+    Ok(notes.len())
+}
+
+async fn invalidate(note: &str) -> anyhow::Result<()> {
+    match serde_json::from_str(note)? {
+        Invalidation::Key { function, key } => runtime().invalidate(&function, key).await?,
+        Invalidation::Tag { tag } => runtime().invalidate_tag(tag).await?,
+        Invalidation::Clear { clear } => runtime().clear(&clear).await?,
+    }
+    Ok(())
+}
