@@ -116,10 +116,7 @@ pub enum Command {
     },
     /// Drop every value that carries a tag
     #[command(after_help = ON_KEYS, allow_negative_numbers = true)]
-    InvalidateTag {
-        #[arg(value_name = "TAG", required = true)]
-        tags: Vec<String>,
-    },
+    InvalidateTag { tag: String },
     /// Drop every value of a function
     Clear { name: String },
     /// Turn a function's caching off, so that each call runs its body

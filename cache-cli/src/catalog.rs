@@ -51,6 +51,10 @@ impl Function {
         &self.latest().declared.name
     }
 
+    pub fn is_secret(&self) -> bool {
+        self.declarations.iter().any(|it| it.declared.secret)
+    }
+
     /// The keys that any of the readings can mean in any build.
     pub fn keys(&self, readings: &[Written]) -> Result<Vec<Key>, Option<cache_runtime::Error>> {
         let (mut keys, mut misfit) = (Vec::new(), None);
@@ -58,7 +62,7 @@ impl Function {
             for written in readings {
                 match keys_of(declared, learned, written) {
                     Ok(more) => keys.extend(more),
-                    Err(error) => misfit = Some(error),
+                    Err(error) => misfit = misfit.or(Some(error)),
                 }
             }
         }

@@ -131,15 +131,14 @@ impl Fleet {
 
     /// The keys of `function` that `spelled` can mean.
     pub async fn keys(&self, function: &Function, spelled: &Spelled) -> Result<Vec<Key>> {
-        let keys = function.keys(&spelled.readings);
-        let misfit = match keys
-            .or_else(|misfit| function.keys(&spelled.as_word).map_err(|it| misfit.or(it)))
-        {
+        let misfit = match function.keys(&spelled.0) {
             Ok(keys) => return Ok(keys),
             Err(misfit) => misfit,
         };
         // A type can write its keys in more ways than the processes have seen.
-        if let Some(key) = spelled.readings.iter().find_map(Written::unchecked) {
+        if let Some(key) =
+            spelled.0.iter().find_map(Written::unchecked).filter(|_| !function.is_secret())
+        {
             let server = self.server()?;
             let hash = format!("{}/{}", server.key(Prefix::Entry, function.name()), key.text());
             if server.ask::<i64>("PTTL", hash, &[]).await? != -2 {

@@ -1,26 +1,26 @@
 //! What a key or a tag that has been typed can mean.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail, ensure};
 use cache_runtime::admin::{Key, Written, tags_of};
 use serde_json::Value;
 
-/// The ways to read one argument or line.
-pub struct Spelled {
-    pub readings: Vec<Written>,
-    /// As one part of text, whose quotes the shell may have taken. It counts if nothing else fits.
-    pub as_word: Vec<Written>,
-}
+/// The ways to read one argument or line, the likeliest first. Each that fits counts.
+pub struct Spelled(pub Vec<Written>);
 
 impl Spelled {
     pub fn of_argument(text: &str) -> Result<Self> {
-        let is_word = !text.starts_with(['[', '{', '"']);
-        let readings = if is_word { Self::of_line(text).ok() } else { Some(Self::of_line(text)?) };
-        let as_word =
-            [Written::data(&Value::from(text)).ok(), Written::text(&format!("\"{text}\""))];
-        Ok(Self {
-            readings: readings.map(|it| it.readings).unwrap_or_default(),
-            as_word: as_word.into_iter().flatten().filter(|_| is_word).collect(),
-        })
+        if text.starts_with(['[', '{', '"']) {
+            return Self::of_line(text);
+        }
+        let mut readings = Self::of_line(text).map(|it| it.0).unwrap_or_default();
+        // The shell may have taken the quotes from one part, or from each.
+        let quoted = |part: &str| {
+            if Written::text(part).is_some() { part.into() } else { format!("\"{part}\"") }
+        };
+        readings.extend(Written::text(&text.split(':').map(quoted).collect::<Vec<_>>().join(":")));
+        readings.extend(Written::text(&format!("\"{text}\"")));
+        readings.push(Written::data(&Value::from(text))?);
+        Ok(Self(readings))
     }
 
     /// JSON, or a key's exact text.
@@ -33,23 +33,21 @@ impl Spelled {
                 bail!("it is neither JSON ({}) nor the text of a key", brief(&error))
             }
         };
-        Ok(Self { readings: exact.into_iter().chain(data).collect(), as_word: Vec::new() })
+        Ok(Self(data.into_iter().chain(exact).collect()))
     }
 
     pub fn of_json(json: &Value) -> Result<Self> {
-        Ok(Self { readings: vec![Written::data(json)?], as_word: Vec::new() })
+        Ok(Self(vec![Written::data(json)?]))
     }
 
-    /// Nothing tells a tag's type, so it is all that it can be.
     pub fn tags(&self) -> Result<Vec<Key>> {
-        let mut tags: Vec<_> =
-            self.readings.iter().chain(&self.as_word).flat_map(tags_of).collect();
+        let mut tags: Vec<_> = self.0.iter().flat_map(tags_of).collect();
         // No parts at all would name every tagged value.
-        let is_empty = |tag: &Key| matches!(&*tag.text(), "" | "[]");
-        tags.retain(|tag| !is_empty(tag));
+        tags.retain(|tag| !matches!(&*tag.text(), "" | "[]"));
         tags.sort();
         tags.dedup();
-        (!tags.is_empty()).then_some(tags).ok_or_else(|| anyhow!("a tag has at least one part"))
+        ensure!(!tags.is_empty(), "a tag has at least one part");
+        Ok(tags)
     }
 }
 

@@ -366,7 +366,7 @@ mod tests {
         let (envelope, time) = sample(None, Duration::from_secs(30));
         let reader = ServerTime {
             millis: time.millis + 10_000,
-            local: time.local + Duration::from_mins(15),
+            local: time.local + Duration::from_secs(15 * 60),
         };
         let (read, _) = Envelope::from_bytes(bytes_of(&envelope, Stamp(5), time), reader).unwrap();
         assert_eq!(read.fresh_until.since(reader.local), Duration::from_secs(20));

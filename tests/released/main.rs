@@ -137,13 +137,15 @@ both_ways! {
 async fn cachectl_reaches_both_and_names_the_one_that_cannot_be_switched(
     Fleet { mut one, mut other, redis }: Fleet,
 ) {
-    let cachectl = Cachectl::at(&redis.url());
+    let (cachectl, key) =
+        (Cachectl::at(&redis.url()), serde_json::json!([peer::SHOP, 1]).to_string());
     one.write(1).await;
+    other.write(1).await;
     one.call(Function::Plain, 1).await;
-    let shown = cachectl.json(&["show", "plain", "1"]).await;
+    let shown = cachectl.json(&["show", "plain", &key]).await;
     assert_eq!(shown["values"][0]["value"], Function::Plain.value(Some(1)));
     other.call(Function::Plain, 1).await;
-    cachectl.run(&["invalidate", "plain", "1"]).await;
+    cachectl.run(&["invalidate", "plain", &key]).await;
     for peer in [&mut one, &mut other] {
         eventually("it has heard", async || !peer.is_fresh(Function::Plain, 1).await).await;
     }

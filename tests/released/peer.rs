@@ -166,7 +166,7 @@ macro_rules! functions {
 }
 
 /// A key part that needs escaping.
-const SHOP: &str = "red {hat}: 100%";
+pub const SHOP: &str = "red {hat}: 100%";
 
 fn tag(id: u64) -> (&'static str, u64) {
     ("product", id)

@@ -20,6 +20,7 @@ pages! {
     nested => "nested",
     observability => "observability",
     options => "options",
+    plain_sql => "plain-sql",
     redis => "redis",
     strategies => "strategies",
     testing => "testing",

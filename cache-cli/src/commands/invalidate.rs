@@ -24,7 +24,7 @@ pub struct Outcome {
     pub sent: usize,
     /// The invalidations that a server has not taken.
     pub undelivered: usize,
-    /// Why the first failed. It may have been delivered since.
+    /// Why the last one failed. It may have been delivered since.
     #[serde(skip)]
     failure: Option<String>,
     pub bad_lines: usize,
@@ -38,11 +38,14 @@ impl Delivery {
     /// Sends the changes that stand for `count` things that the user has named.
     pub async fn send(&mut self, changes: Vec<Change>, count: usize) {
         self.outcome.sent += count;
-        if let Err(error) = self.sender.send(changes).await
-            && self.outcome.failure.replace(error.to_string()).is_none()
-        {
-            note(format_args!("warning: {error}; trying again"));
+        if changes.is_empty() {
+            return;
         }
+        let failure = self.sender.send(changes).await.err().map(|error| error.to_string());
+        if let (Some(failure), None) = (&failure, &self.outcome.failure) {
+            note(format_args!("warning: {failure}; trying again"));
+        }
+        self.outcome.failure = failure;
     }
 
     /// Waits for repeats, and for a server that has failed.
@@ -63,7 +66,7 @@ impl Outcome {
             let count = counted(self.undelivered, "invalidation was", "invalidations were");
             bail!(
                 "{count} not delivered: {}",
-                self.failure.as_deref().unwrap_or("a repeat failed")
+                self.failure.as_deref().unwrap_or("Redis has failed")
             );
         }
         Ok(())
@@ -111,13 +114,9 @@ pub async fn keys(fleet: Fleet, name: &str, keys: &[String], format: Format) -> 
     deliver(fleet, changes, keys.len(), format).await
 }
 
-pub async fn tags(fleet: Fleet, tags: &[String], format: Format) -> Result<ExitCode> {
-    let mut changes = Vec::new();
-    for (tag, number) in tags.iter().zip(1..) {
-        let more = Spelled::of_argument(tag).and_then(|spelled| tag_changes(&spelled));
-        changes.extend(more.with_context(|| format!("tag {number}"))?);
-    }
-    deliver(fleet, changes, tags.len(), format).await
+pub async fn tag(fleet: Fleet, tag: &str, format: Format) -> Result<ExitCode> {
+    let changes = Spelled::of_argument(tag).and_then(|spelled| tag_changes(&spelled));
+    deliver(fleet, changes.context("cannot read the tag")?, 1, format).await
 }
 
 pub async fn clear(fleet: Fleet, name: &str, format: Format) -> Result<ExitCode> {

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cache_runtime::admin::Change;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,9 +18,13 @@ use crate::spelling::{Spelled, brief};
 
 const LONGEST_LINE: u64 = 1 << 20;
 const LINES_AT_ONCE: usize = 1_000;
-/// A deploy may bring new functions.
-const CATALOG_LASTS: Duration = Duration::from_secs(5);
+/// A deploy may bring new functions and keys. So may a line that does not fit, unless the catalog is new.
+const CATALOG_LASTS: Duration = Duration::from_secs(60);
+const CATALOG_IS_NEW: Duration = Duration::from_millis(250);
 const FORMS: &str = r#"write {"function": NAME, "key": [...]}, {"tag": [...]} or {"clear": NAME}"#;
+
+/// A line, or why it is none.
+type Text = Result<String, &'static str>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,20 +40,28 @@ pub async fn run(mut fleet: Fleet, name: Option<&str>, format: Format) -> Result
     let mut delivery = Delivery::begin(&mut fleet).await?;
     let (sender, mut receiver) = mpsc::channel(LINES_AT_ONCE);
     let reader = std::thread::spawn(move || read_lines(&sender));
-    let (mut lines, mut number, mut bad_lines, mut read_at) =
-        (Vec::new(), 0_u64, 0, Instant::now());
-    while receiver.recv_many(&mut lines, LINES_AT_ONCE).await > 0 {
-        if read_at.elapsed() > CATALOG_LASTS {
-            let catalog = Catalog::read_as_it_is(fleet.server()?).await;
-            if let Some(catalog) = catalog.ok().filter(|it| !it.functions.is_empty()) {
-                fleet.catalog = catalog;
+    let (mut lines, mut number, mut bad_lines) = (Vec::new(), 0_u64, 0);
+    let (mut stop, mut read_at) = (std::pin::pin!(stop_signal()?), Instant::now());
+    let mut is_stopped = false;
+    loop {
+        tokio::select! {
+            count = receiver.recv_many(&mut lines, LINES_AT_ONCE) => if count == 0 { break },
+            () = &mut stop, if !is_stopped => {
+                // What has been read is still sent.
+                receiver.close();
+                is_stopped = true;
             }
-            read_at = Instant::now();
         }
+        refresh(&mut fleet, &mut read_at, CATALOG_LASTS).await;
         let (mut changes, mut count) = (Vec::new(), 0);
         for line in lines.drain(..) {
             number += 1;
-            match async { changes_of(&fleet, name, &line?).await }.await {
+            let mut more = changes_of(&fleet, name, &line).await;
+            let is_unknown = more.as_ref().is_err_and(anyhow::Error::is::<cache_runtime::Error>);
+            if is_unknown && refresh(&mut fleet, &mut read_at, CATALOG_IS_NEW).await {
+                more = changes_of(&fleet, name, &line).await;
+            }
+            match more {
                 Ok(more) => {
                     count += usize::from(!more.is_empty());
                     changes.extend(more);
@@ -65,11 +77,38 @@ pub async fn run(mut fleet: Fleet, name: Option<&str>, format: Format) -> Result
     let mut outcome = delivery.end().await;
     outcome.bad_lines = bad_lines;
     let code = outcome.report(format)?;
+    ensure!(!is_stopped, "stopped after line {number}");
     reader.join().map_err(|_| anyhow!("the reader panicked"))?.context("cannot read the input")?;
     Ok(code)
 }
 
-fn read_lines(to: &mpsc::Sender<Result<String>>) -> io::Result<()> {
+/// Reads the catalog again if it is older than `lasts`, and says whether it did.
+async fn refresh(fleet: &mut Fleet, read_at: &mut Instant, lasts: Duration) -> bool {
+    let Some(server) = fleet.server().ok().filter(|_| read_at.elapsed() > lasts) else {
+        return false;
+    };
+    let catalog = Catalog::read(server).await.ok().filter(|it| !it.functions.is_empty());
+    *read_at = Instant::now();
+    catalog.map(|catalog| fleet.catalog = catalog).is_some()
+}
+
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { _ = interrupt.recv().await })
+}
+
+fn read_lines(to: &mpsc::Sender<Text>) -> io::Result<()> {
     let mut input = io::stdin().lock();
     loop {
         let mut bytes = Vec::new();
@@ -78,10 +117,10 @@ fn read_lines(to: &mpsc::Sender<Result<String>>) -> io::Result<()> {
         }
         let line = if bytes.len() as u64 > LONGEST_LINE && !bytes.ends_with(b"\n") {
             input.skip_until(b'\n')?;
-            Err(anyhow!("it is longer than 1 MiB"))
+            Err("it is longer than 1 MiB")
         } else {
             // UTF-16 has a zero beside each letter of JSON.
-            String::from_utf8(bytes).ok().filter(|it| !it.contains('\0')).context("it is not UTF-8")
+            String::from_utf8(bytes).ok().filter(|it| !it.contains('\0')).ok_or("it is not UTF-8")
         };
         if to.blocking_send(line).is_err() {
             return Ok(());
@@ -90,8 +129,8 @@ fn read_lines(to: &mpsc::Sender<Result<String>>) -> io::Result<()> {
 }
 
 /// None for a blank line.
-async fn changes_of(fleet: &Fleet, name: Option<&str>, line: &str) -> Result<Vec<Change>> {
-    let line = line.trim_start_matches('\u{feff}').trim();
+async fn changes_of(fleet: &Fleet, name: Option<&str>, line: &Text) -> Result<Vec<Change>> {
+    let line = line.as_ref().map_err(|why| anyhow!(*why))?.trim_start_matches('\u{feff}').trim();
     let (name, spelled) = match name {
         _ if line.is_empty() => return Ok(Vec::new()),
         Some(name) if !line.starts_with('{') => (name.to_owned(), Spelled::of_line(line)?),

@@ -38,7 +38,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
             invalidate::keys(fleet, &name, &keys, format).await
         }
         Command::Invalidate { name, .. } => lines::run(fleet, name.as_deref(), format).await,
-        Command::InvalidateTag { tags } => invalidate::tags(fleet, &tags, format).await,
+        Command::InvalidateTag { tag } => invalidate::tag(fleet, &tag, format).await,
         Command::Clear { name } => invalidate::clear(fleet, &name, format).await,
         Command::Disable { name, span } => switch::disable(fleet, &name, span, format).await,
         Command::Enable { name } => switch::enable(fleet, &name, format).await,

@@ -82,7 +82,7 @@ pub async fn run(
     }
     let (catalog, function) = (&fleet.catalog, fleet.catalog.function(name)?);
     let spelled = Spelled::of_argument(key.unwrap_or("[]")).context("cannot read the key")?;
-    let is_hidden = !reveal && function.declarations.iter().any(|it| it.declared.secret);
+    let is_hidden = !reveal && function.is_secret();
     let mut shown = Shown { function: function.name(), values: Vec::new(), loading: Vec::new() };
     let keys = fleet.keys(function, &spelled).await?;
     for (role, deployment) in fleet.deployments() {

@@ -17,6 +17,8 @@ async fn each_way_to_invalidate_reaches_a_copy() {
         &["invalidate", "price", r#"1:"hat""#],
         &["invalidate-tag", r#"["shop", 1]"#],
         &["invalidate-tag", r#""shop":1"#],
+        &["invalidate-tag", "shop:1"],
+        &["invalidate", "price", "1:hat"],
         &["invalidate-tag", "prices"],
         &["clear", "price"],
     ] {
@@ -161,6 +163,38 @@ async fn a_disabled_function_runs_its_body_in_every_process_and_keeps_nothing() 
     let (new, loads) = (member.write(), member.origin.loads.load(SeqCst));
     assert_eq!([member.price("hat").await, member.price("hat").await], [new; 2]);
     assert_eq!(member.origin.loads.load(SeqCst), loads + 1);
+}
+
+#[tokio::test]
+async fn a_process_puts_back_a_switch_that_redis_has_lost() {
+    let (mut redis, member, cachectl) = start().await;
+    cachectl.run(&["disable", "price"]).await;
+    is_disabled(&member, "price", true).await;
+    redis.restart();
+    eventually("the switch is back", async || redis.query::<bool>(("EXISTS", "cache:s/"))).await;
+    let late = Member::join(redis.config()).await;
+    assert!(
+        [&member, &late].iter().all(|it| it.runtime.stats().function("price").unwrap().disabled)
+    );
+    cachectl.run(&["enable", "price"]).await;
+    is_disabled(&member, "price", false).await;
+    assert!(!cachectl.run(&["functions"]).await.contains("disabled"));
+}
+
+#[tokio::test]
+async fn a_signal_ends_a_pipe_with_a_report() {
+    let (_redis, member, cachectl) = start().await;
+    let mut child = cachectl.command(&["invalidate", "--stdin"]).spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    let write = async { pipe.write_all(b"{\"clear\": \"price\"}\n").await.unwrap() };
+    member.sees_change_after("hat", write).await;
+    let kill = format!("kill {}", child.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    let output = child.wait_with_output().await.unwrap();
+    assert_eq!(
+        (output.status.code(), &output.stdout[..]),
+        (Some(1), &b"Delivered 1 invalidation.\n"[..])
+    );
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ async fn a_mistake_is_named_and_changes_nothing() {
         (&["invalidate", "price", r#"["1", "hat"]"#], "must be an integer"),
         (&["invalidate", "product", r#"["hat""#], "neither JSON"),
         (&["invalidate", "search", r#"[{"text": "hat"}, 1]"#], "tuple of 1"),
+        (&["invalidate-tag", "shop", "1"], "unexpected argument"),
         (&["invalidate-tag", "[]"], "at least one part"),
         (&["disable", "price", "--for", "5M"], "ambiguous"),
         (&["disable", "price", "--for", "0"], "at least 1ms"),

@@ -2,10 +2,11 @@
 
 use proc_macro2::Span;
 use syn::{
-    Error, Expr, ExprField, ExprGroup, ExprParen, ExprReference, ExprUnary, GenericArgument, Ident,
-    PathArguments, Result, Type, parse_quote,
+    Error, Expr, ExprField, ExprGroup, ExprParen, ExprReference, ExprUnary, Ident, Result, Type,
+    parse_quote,
 };
 
+use super::ownership::type_argument;
 use super::plain;
 use crate::parse::{Argument, BatchOption, Function, Options, mentions, remedy, ungrouped};
 
@@ -119,8 +120,5 @@ fn item_type(list: &Type) -> Option<&Type> {
         }
         owned => owned,
     };
-    let Type::Path(path) = list else { return None };
-    let vector = path.path.segments.last().filter(|segment| segment.ident == "Vec")?;
-    let PathArguments::AngleBracketed(generics) = &vector.arguments else { return None };
-    if let GenericArgument::Type(item) = generics.args.first()? { Some(item) } else { None }
+    type_argument(list, "Vec")
 }

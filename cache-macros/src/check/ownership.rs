@@ -49,13 +49,15 @@ fn referent(ty: &Type) -> Option<&Type> {
 
 /// The `T` of `Option<&T>`.
 fn optional(ty: &Type) -> Option<&Type> {
+    referent(type_argument(ty, "Option")?)
+}
+
+/// The `T` of `Name<T>`.
+pub(super) fn type_argument<'a>(ty: &'a Type, name: &str) -> Option<&'a Type> {
     let Type::Path(path) = ungrouped(ty) else { return None };
-    let option = path.path.segments.last().filter(|segment| segment.ident == "Option")?;
-    let PathArguments::AngleBracketed(generics) = &option.arguments else { return None };
-    match generics.args.first()? {
-        GenericArgument::Type(inner) => referent(inner),
-        _ => None,
-    }
+    let last = path.path.segments.last().filter(|segment| segment.ident == name)?;
+    let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
+    if let GenericArgument::Type(inner) = generics.args.first()? { Some(inner) } else { None }
 }
 
 fn is_static(reference: &TypeReference) -> bool {

@@ -36,6 +36,8 @@ fn spec(model: &Model) -> TokenStream {
     let strategy = format_ident!("{}", format!("{:?}", options.strategy));
     let key_parts = model.key.iter().map(|part| {
         let (name, ty) = (as_text(part), declared_type(model, part));
+        // A name that the macro has made up begins so.
+        let name = name.trim_start_matches("__");
         code!((#name, #ty))
     });
     let given = [

@@ -95,15 +95,10 @@ impl Options {
         self.periods.iter().any(|(option, _)| option == "gather")
     }
 
-    /// The expressions that can name the function's arguments.
+    /// The expressions that can name the function's arguments, but for the key's, which the model has.
     pub(crate) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let fallback = self.fallback.as_mut().map(|fallback| &mut fallback.output);
-        self.key
-            .iter_mut()
-            .flatten()
-            .chain(&mut self.tags)
-            .chain(&mut self.valid_if)
-            .chain(fallback)
+        self.tags.iter_mut().chain(&mut self.valid_if).chain(fallback)
     }
 
     fn parse_one(&mut self, input: ParseStream) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::switches;
+use crate::catalog::switches::{self, Setter};
 use crate::clock::Clock;
 use crate::config::RedisTarget;
 use crate::config::target::{Form, Whereabouts};
@@ -118,16 +118,14 @@ impl Server {
     /// Each function that is off, with the time that is left.
     pub async fn switches(&self) -> Result<Vec<(String, Duration)>, Error> {
         let left = |end| super::time_left(Clock::System.now(), end);
-        Ok(switches::read(&self.0)
-            .await?
-            .into_iter()
-            .map(|(name, end)| (name, left(end)))
-            .collect())
+        let all = switches::read(&self.0).await?.into_iter().map(|(name, end)| (name, left(end)));
+        // The process's clock may not have moved since the reply.
+        Ok(all.filter(|(_, left)| *left > Clock::System.lag()).collect())
     }
 
     /// Zero turns the function on, and [`Duration::MAX`] off until then.
     pub async fn switch(&self, function: &str, off_for: Duration) -> Result<(), Error> {
-        Ok(switches::set(&self.0, function, off_for).await?)
+        Ok(switches::set(&self.0, (function, off_for), Setter::Operator).await?)
     }
 
     /// The most called keys of the last complete interval, each with its function and its calls.

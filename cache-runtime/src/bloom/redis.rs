@@ -30,7 +30,7 @@ const ROOM_FOR_FIELDS: usize = 704;
 /// 31 absent keys in 32, for less than half the work.
 const FLOOD: u32 = 16;
 const BITS_IN_A_FLOOD: usize = 5;
-const RENEW_EVERY: Duration = Duration::from_hours(1);
+const RENEW_EVERY: Duration = Duration::from_secs(60 * 60);
 /// A build reads the journal until this little is new, since the script merges the rest slowly.
 const FEW_KEYS: usize = 1000;
 const MOST_JOURNAL_READS: usize = 8;

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::records::{Build, Process, Record, Usage, encode};
+use self::switches::Setter;
 use crate::clock::{Moment, millis};
 use crate::config::{Config, RedisTarget};
 use crate::error::RedisFault;
@@ -27,7 +28,7 @@ use crate::store::{Event, LONGEST_EXPIRY, ProcessId};
 
 static CHECK_IN: Script = Script::new("", include_str!("check_in.lua"));
 
-const CHECK_IN_EVERY: Duration = Duration::from_mins(10);
+const CHECK_IN_EVERY: Duration = Duration::from_secs(10 * 60);
 /// So that a flood of gaps is no flood of commands.
 const AT_MOST_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -152,15 +153,22 @@ impl Catalog {
         self.is_settled(replies.iter().map(|reply| reply.value.as_ref().err()))
     }
 
-    /// A function is off if any server that answers says so.
+    /// A function is off if any server says so. Only the primary's word turns it on before its time.
     async fn obey(&self) -> bool {
         let reads = self.servers.iter().map(|redis| switches::read(redis));
         let answers = join_all(reads.collect::<Vec<_>>()).await;
-        if answers.iter().any(Result::is_ok) {
-            for (index, named) in registry::all().iter().enumerate() {
-                let own =
-                    answers.iter().flatten().flatten().filter(|(name, _)| *name == *named.name);
-                self.local.turn_off(index, own.map(|&(_, end)| end).max().unwrap_or(Moment::PAST));
+        for (index, named) in registry::all().iter().enumerate() {
+            let end_on = |server: &[(String, Moment)]| {
+                server.iter().find(|(name, _)| *name == *named.name).map(|&(_, end)| end)
+            };
+            let is_told = answers[0].as_deref().is_ok_and(|primary| end_on(primary).is_some());
+            let own = (!is_told).then(|| self.local.functions[index].off_until());
+            let end = answers.iter().flatten().filter_map(|it| end_on(it)).chain(own).max();
+            let off_for = self.local.turn_off(index, end.unwrap_or(Moment::PAST));
+            for (redis, answer) in self.servers.iter().zip(&answers) {
+                if !off_for.is_zero() && answer.as_deref().is_ok_and(|it| end_on(it).is_none()) {
+                    _ = switches::set(redis, (&named.name, off_for), Setter::Process).await;
+                }
             }
         }
         for (redis, answer) in self.servers.iter().zip(&answers) {

@@ -33,7 +33,7 @@ impl Record {
         match self {
             // A tool that only invalidates may be run all the time, and loads nothing.
             Self::Process(Process { build: None, .. }) => SEEN_WITHIN,
-            Self::Process(_) | Self::BackupOf(_) => Duration::from_hours(24),
+            Self::Process(_) | Self::BackupOf(_) => Duration::from_secs(24 * 60 * 60),
             Self::Build(_) | Self::Usage(_) => LONGEST_EXPIRY,
         }
     }

@@ -52,7 +52,7 @@ section! {
         ttl: Duration = Duration::from_secs(30),
         /// How long past `ttl` a value is served during a reload, for `logical_expire` functions
         /// that give no `max_stale`. Default: 1 h.
-        max_stale: Duration = Duration::from_hours(1),
+        max_stale: Duration = Duration::from_secs(60 * 60),
         /// How long a call waits for Redis before it goes on alone. Default: 250 ms.
         redis_timeout: Duration = Duration::from_millis(250),
         /// With `false`, the runtime starts while Redis is down and connects later. Default: `true`.

@@ -15,7 +15,7 @@ section! {
         /// How many bytes each function may keep. Default: all of `total_bytes`.
         max_bytes: usize as Size = usize::MAX,
         /// A copy this old is checked against Redis again, while Redis is up. Default: 60 s.
-        max_age: Duration = Duration::from_mins(1),
+        max_age: Duration = Duration::from_secs(60),
     }
 }
 

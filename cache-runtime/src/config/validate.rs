@@ -11,7 +11,7 @@ const INSTANT: Duration = Duration::from_millis(1);
 /// The shortest period of a timer that talks to Redis each time.
 const BRIEF: Duration = Duration::from_millis(10);
 /// The longest of the runtime's own timers.
-const DAY: Duration = Duration::from_hours(24);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The longest string that Redis accepts.
 const REDIS_STRING_BYTES: usize = 512 << 20;
 const MAX_NAMESPACE_BYTES: usize = 128;

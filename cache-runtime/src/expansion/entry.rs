@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::probe::{AskCloning, Cloner, Cloning};
-use super::site::{Local, PendingStep, Purpose, Site, Unbound, boxed, value_of};
+use super::site::{Local, PendingStep, Purpose, Site, Unbound, boxed, value_or_end};
 use super::typing::Typing;
 use crate::error::Error;
 use crate::flow::{Binding, Lease, Loader, Peeked, Step, uncached};
@@ -150,7 +150,7 @@ impl<S: Source> Entry<S> {
     /// Runs the body in this task, for a value to fill the lease with. Without one the load has ended.
     pub(crate) async fn load(self, lease: Lease) -> Option<(Lease, Value)> {
         let (typing, load) = (self.0.0.typing(), lease.run(self.body()));
-        value_of(typing, lease, load.await).continue_value()
+        value_or_end(typing, lease, load.await).continue_value()
     }
 
     /// What would be stored for `output`, unless it is an `Err`.
@@ -168,7 +168,7 @@ impl<S: Source<Output = Result<V, E>>, V: 'static, E: 'static> Entry<S> {
     pub fn peek(&self) -> BoxFuture<'static, Option<Peeked<V>>> {
         let value =
             |output: Result<V, E>| output.unwrap_or_else(|_| unreachable!("a cached `Err`"));
-        self.0.peek().map(move |found| found.map(|found| found.map(value))).boxed()
+        peek(self.0.key(), value)
     }
 }
 
@@ -187,7 +187,7 @@ impl<S: Source> PlainEntry<S> {
     /// The output that a call would get without a load, with its age and revision. It never loads.
     #[must_use = "this does nothing unless it is awaited"]
     pub fn peek(&self) -> BoxFuture<'static, Option<Peeked<S::Output>>> {
-        peek(self.key())
+        peek(self.key(), std::convert::identity)
     }
 
     fn key(&self) -> Unbound<S::Typing> {
@@ -222,8 +222,12 @@ pub(super) fn set(
     Box::pin(async { key.bind().set(value, loader).await })
 }
 
-pub(super) fn peek<Y: Typing>(key: Unbound<Y>) -> BoxFuture<'static, Option<Peeked<Y::Output>>> {
-    Box::pin(async { Some(key.bind().peek().await?.map(Y::output)) })
+/// It names no type that may borrow, so the future does not either.
+pub(super) fn peek<Y: Typing, T: 'static>(
+    key: Unbound<Y>,
+    convert: fn(Y::Output) -> T,
+) -> BoxFuture<'static, Option<Peeked<T>>> {
+    Box::pin(async move { Some(key.bind().peek().await?.map(|it| convert(Y::output(it)))) })
 }
 
 /// The start of a call through its entry: a hit, or the rest of the flow.

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::owned::OwnedBody;
 use super::typing::Typing;
-use crate::flow::{Binding, Lease, Loaded, Made, Outcome, OwnError, Step};
+use crate::flow::{Absences, Binding, Lease, Loaded, Made, Outcome, OwnError, Step};
 use crate::function::{Function, Value};
 use crate::guard::Rejected;
 use crate::key::{Identity, Key, KeyError, Parts};
@@ -143,11 +143,12 @@ impl<Y: Typing, I> Site<Y, I> {
     where
         Y: Typing<Output = R>,
     {
-        let filling = match value_of(self.typing, lease, load.await) {
+        let (lease, value) = match value_or_end(self.typing, lease, load.await) {
             ControlFlow::Break(outcome) => return outcome,
-            ControlFlow::Continue((lease, value)) => lease.fill(value),
+            ControlFlow::Continue(loaded) => loaded,
         };
-        Y::open(filling.await)
+        lease.fill([value.clone()].into(), Absences::Sure).await;
+        Ok(Y::output(value))
     }
 
     /// The body with its owned arguments, for a background strategy.
@@ -171,7 +172,7 @@ impl<Y: Typing, I> Site<Y, I> {
 }
 
 /// The value that a load has made, or else the end of the load and of its call.
-pub(super) fn value_of<Y: Typing>(
+pub(super) fn value_or_end<Y: Typing>(
     typing: Y,
     lease: Lease,
     loaded: Result<Y::Output, Rejected>,

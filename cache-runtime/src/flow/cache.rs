@@ -8,6 +8,7 @@ use super::engine::Engine;
 use super::flight::Now;
 use super::freshness::{Conditions, Freshness};
 use super::instance::{FunctionState, Instance};
+use super::lookup::Lookup;
 use super::outcome::OwnedId;
 use super::setback::Setback;
 use super::sweep;
@@ -219,6 +220,10 @@ impl Cache {
         Freshness::of(record, policy, conditions)
     }
 
+    pub(super) fn has_filter(&self) -> bool {
+        self.function().function.spec.bloom.is_some()
+    }
+
     /// Whether an operator has turned the function off.
     pub(super) fn is_off(&self) -> bool {
         self.function().is_off(self.now())
@@ -233,13 +238,9 @@ impl Cache {
                 || self.instance.copies.admits(target.key()))
     }
 
-    /// Makes `record` the process's copy, if it `is_current` when it is put in.
-    pub(super) fn keep(
-        &self,
-        target: &Target,
-        (record, freshness): (&Record, &Freshness),
-        is_current: impl Fn() -> bool,
-    ) {
+    /// Makes `record` the process's copy, unless its key has been invalidated when it is put in.
+    pub(super) fn keep(&self, lookup: &Lookup, (record, freshness): (&Record, &Freshness)) {
+        let (target, is_current) = (&lookup.target, || !lookup.seat.is_voided(record.as_of));
         let (copies, key) = (&self.instance.copies, target.key());
         if record.fresh_until == Moment::PAST {
             // Its `ttl` is zero: it replaces the old value, and is not kept itself.

@@ -98,8 +98,11 @@ impl Call {
         self.lookups.iter().any(|lookup| lookup.next == next)
     }
 
+    /// Whether each of its own keys has an answer, or one has failed.
     pub(super) fn is_over(&self) -> bool {
-        is_over(&self.lookups)
+        let has_failed =
+            |it: &Lookup| matches!(it.outcome, Some(Outcome::Error(_) | Outcome::Refused(_)));
+        self.own().all(Lookup::has_answer) || self.own().any(has_failed)
     }
 
     /// How a call for one key has ended, unless it has left the key to another or must load it.
@@ -128,18 +131,10 @@ impl Call {
 
     /// Makes `record` the copy of a call's one key, unless that has been invalidated since.
     pub(crate) fn keep(&self, record: &Record) {
-        let Lookup { target, seat, .. } = &self.lookups[0];
-        let freshness = self.cache.judge(target, record);
-        self.cache.keep(target, (record, &freshness), || !seat.is_voided(record.as_of));
+        let lookup = &self.lookups[0];
+        let freshness = self.cache.judge(&lookup.target, record);
+        self.cache.keep(lookup, (record, &freshness));
     }
-}
-
-/// Whether each of a call's own keys has an answer, or one has failed.
-pub(super) fn is_over(lookups: &[Lookup]) -> bool {
-    let mut own = lookups.iter().filter(|lookup| lookup.place.is_some());
-    let has_failed =
-        |it: &Lookup| matches!(it.outcome, Some(Outcome::Error(_) | Outcome::Refused(_)));
-    own.clone().all(Lookup::has_answer) || own.any(has_failed)
 }
 
 /// The lookups whose turn it is at a step.

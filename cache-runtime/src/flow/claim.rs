@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cache::Cache;
-use super::call::{Call, at, is_over};
+use super::call::{Call, at};
 use super::flight::{Role, Stage, Turn};
 use super::lookup::{Awaited, LeaseWait, Lookup, Next};
 use crate::guard::{Origin, Patience, Rejected};
@@ -92,26 +92,25 @@ pub(super) async fn claim(call: &mut Call) {
 
 /// Sleeps until some key can go on. Each that can is set to its next step.
 pub(super) async fn wait(call: &mut Call) {
-    let Call { cache, enclosing, lookups, permit } = call;
     loop {
-        let exposed = lookups.iter().any(is_exposed).then_some(&*cache);
+        let exposed = call.lookups.iter().any(is_exposed).then_some(&call.cache);
         // Read before the look, so that no change after it goes unnoticed.
-        let ticks: SmallVec<[_; 4]> = floors(lookups, exposed).map(Floor::get).collect();
-        for lookup in &mut *lookups {
-            resume_if_over(lookup, cache);
+        let ticks: SmallVec<[_; 4]> = floors(&call.lookups, exposed).map(Floor::get).collect();
+        for lookup in &mut call.lookups {
+            resume_if_over(lookup, &call.cache);
         }
-        let waiting = lookups.iter().filter(|lookup| matches!(lookup.next, Next::Wait(_)));
+        let waiting = call.lookups.iter().filter(|lookup| matches!(lookup.next, Next::Wait(_)));
         let Some(until) = waiting.map(|lookup| lookup.wait_until).min() else { return };
-        if lookups.iter().any(|lookup| lookup.next == Next::Read) || is_over(lookups) {
+        if call.has(Next::Read) || call.is_over() {
             return;
         }
-        *permit = None;
-        let _waiting = enclosing.held.waiting();
-        let changed = any_above(floors(lookups, exposed).zip(ticks));
+        call.permit = None;
+        let _waiting = call.enclosing.held.waiting();
+        let changed = any_above(floors(&call.lookups, exposed).zip(ticks));
         tokio::select! {
             biased;
             _ = changed => {}
-            () = cache.engine.local.clock.sleep_until(until) => {}
+            () = call.cache.engine.local.clock.sleep_until(until) => {}
         }
     }
 }
@@ -153,11 +152,7 @@ fn resume_if_over(lookup: &mut Lookup, cache: &Cache) {
             }
         }
     };
-    match turn {
-        Turn::Take(outcome) => lookup.take(cache, outcome),
-        Turn::Go => lookup.next = Next::Read,
-        Turn::Wait(until) => lookup.wait_until = until,
-    }
+    lookup.follow(cache, turn, awaited);
 }
 
 fn count_if_new(lookup: &Lookup, cache: &Cache) {
@@ -217,10 +212,8 @@ fn refuse(call: &mut Call, step: Next, why: &Rejected) {
 pub(super) fn early_claim(lookup: &Lookup, cache: &Cache) -> Option<Claim> {
     let stamp = Some(cache.instance.misses.expected()?);
     // A filter or a gathering would come between the claim and the load.
-    let is_direct =
-        cache.function().function.spec.bloom.is_none() && cache.policy().gather.is_none();
-    let is_first_read = lookup.role() == Role::Caller && lookup.lease_wait.is_none();
-    (is_direct && is_first_read && !lookup.target.at.variant.lasting)
+    let is_direct = !cache.has_filter() && cache.policy().gather.is_none();
+    (is_direct && lookup.is_first_read() && !lookup.target.at.variant.lasting)
         .then(|| new_claim(cache, View { stamp, ..View::default() }, Mode::Exclusive))
 }
 

@@ -168,17 +168,17 @@ impl<'a> Filling<'a> {
         value: Value,
         Common { began, used, basis, absences, draw }: &Common<'_>,
     ) -> Option<Self> {
-        let is_error = match (cache.hooks().kind)(&*value) {
+        let is_uncacheable = match (cache.hooks().kind)(&*value) {
             ValueKind::Value => false,
             ValueKind::Null => *absences == Absences::Doubtful,
             ValueKind::Error => true,
         };
-        let watch = began.watch.as_ref().filter(|_| !is_error);
+        let watch = began.watch.as_ref().filter(|_| !is_uncacheable);
         let own = || used.clone().with_tags(cache, &value, watch).into_basis(&lookup.target);
         let basis = basis.clone().unwrap_or_else(own);
         let basis = basis.no_later_than(began.tick, began.at);
-        if lookup.role() == Role::Bystander || is_error {
-            let quality = if is_error { Quality::Makeshift } else { basis.quality };
+        if lookup.role() == Role::Bystander || is_uncacheable {
+            let quality = if is_uncacheable { Quality::Makeshift } else { basis.quality };
             lookup.basis = Basis { quality, ..basis };
             lookup.set_back(cache, began.tick, None);
             lookup.seat.end(Ending::Failed);
@@ -199,8 +199,7 @@ impl<'a> Filling<'a> {
     fn settlement(&self, cache: &Cache) -> Option<Settlement<'_>> {
         let (claim, grant) = self.lookup.granted().filter(|_| self.is_listed)?;
         // A filter must take the key before the store takes its invalidation.
-        let replaces = self.lookup.role() == Role::Replacement
-            && cache.function().function.spec.bloom.is_none();
+        let replaces = self.lookup.role() == Role::Replacement && !cache.has_filter();
         Some(Settlement { at: &self.lookup.target.at, claim, grant, write: &self.write, replaces })
     }
 
@@ -239,9 +238,8 @@ impl<'a> Filling<'a> {
         if settled == Some(Settled::Outrun) && is_shared {
             return true;
         }
-        let target = &lookup.target;
-        let freshness = cache.judge(target, record);
-        cache.keep(target, (record, &freshness), || !lookup.seat.is_voided(record.as_of));
+        let (target, freshness) = (&lookup.target, cache.judge(&lookup.target, record));
+        cache.keep(lookup, (record, &freshness));
         lookup.last_read.record = Some(record.clone());
 
         // Without the store, only what this process has heard can outdate the value. That is not

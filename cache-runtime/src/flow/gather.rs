@@ -50,15 +50,15 @@ struct Guests {
 }
 
 /// A read that may bring keys to a gathering.
-pub(super) struct Reading(Arc<Instance>);
+pub(super) struct Announced(Arc<Instance>);
 
-pub(super) fn announce(call: &Call) -> Option<Reading> {
+pub(super) fn announce(call: &Call) -> Option<Announced> {
     period(call)?;
     call.cache.instance.gatherings.reads_begun.fetch_add(1, Relaxed);
-    Some(Reading(call.cache.instance.clone()))
+    Some(Announced(call.cache.instance.clone()))
 }
 
-impl Drop for Reading {
+impl Drop for Announced {
     fn drop(&mut self) {
         self.0.gatherings.reads_ended.fetch_add(1, Relaxed);
     }

@@ -104,8 +104,12 @@ impl FunctionState {
         self.first.get().map(|instance| &instance.policy)
     }
 
+    pub(crate) fn off_until(&self) -> Moment {
+        Moment(self.off_until.load(Ordering::SeqCst))
+    }
+
     pub(super) fn is_off(&self, now: Moment) -> bool {
-        now.0 < self.off_until.load(Ordering::SeqCst)
+        now < self.off_until()
     }
 
     /// False if `clear`, a tag or a dependency has invalidated the copy.

@@ -103,14 +103,13 @@ impl Lease {
         }
     }
 
-    /// Stores the value that the body made, and hands it to those who wait.
-    pub(crate) fn fill(self, value: Value) -> BoxFuture<'static, Outcome> {
+    /// Stores the values that the body made, and hands them to those who wait.
+    pub(crate) fn fill(self, values: Values, absences: Absences) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             if let Some(mut load) = self.into_load() {
                 // A call does not fail with the store, which replays what it is owed.
-                _ = load.fill([value.clone()].into(), Absences::Sure).await;
+                _ = load.fill(values, absences).await;
             }
-            Outcome::Loaded(value)
         })
     }
 

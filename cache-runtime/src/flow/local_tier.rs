@@ -150,8 +150,8 @@ impl LocalTier {
         }
     }
 
-    /// Has a function's calls run its body until `end`, which may have passed.
-    pub(crate) fn turn_off(&self, function: usize, end: Moment) {
+    /// Has a function's calls run its body until `end`, which may have passed. Returns the time until then.
+    pub(crate) fn turn_off(&self, function: usize, end: Moment) -> Duration {
         let (state, now) = (&self.functions[function], self.clock.now());
         let (function, was_off) = (&*state.name, state.is_off(now));
         state.off_until.store(end.0, Ordering::SeqCst);
@@ -163,6 +163,7 @@ impl LocalTier {
             (true, false) => tracing::info!(function, "caching is on again"),
             _ => {}
         }
+        end.since(now)
     }
 
     /// Frees every copy and pin.

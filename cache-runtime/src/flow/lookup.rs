@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cache::{Cache, Target};
-use super::flight::{Ending, Member, Role, Seat, Stage};
+use super::flight::{Ending, Member, Role, Seat, Stage, Turn};
 use super::freshness::Freshness;
 use super::inputs::{Basis, Inputs, Quality};
 use super::nesting::{Cycle, Enclosing, WaitEdge};
@@ -140,6 +140,11 @@ impl Lookup {
         self.role() == Role::Refresh && self.outcome.is_none()
     }
 
+    /// Whether it is a caller that has yet to need a load.
+    pub(super) fn is_first_read(&self) -> bool {
+        self.role() == Role::Caller && self.lease_wait.is_none()
+    }
+
     pub(super) fn has_answer(&self) -> bool {
         matches!(self.next, Next::Done | Next::Refresh)
     }
@@ -219,6 +224,15 @@ impl Lookup {
         let retry_at = cache.setback(&self.target).map(|it| it.retry_at).filter(|&at| now < at);
         cache.quiet(&self.target, retry_at.unwrap_or(now + ASK_AGAIN_AFTER));
         retry_at.is_none() && self.begin_refresh(cache)
+    }
+
+    /// Does as its flight says.
+    pub(super) fn follow(&mut self, cache: &Cache, turn: Turn<(Outcome, Basis)>, awaited: Awaited) {
+        match turn {
+            Turn::Take(outcome) => self.take(cache, outcome),
+            Turn::Go => self.next = Next::Read,
+            Turn::Wait(until) => self.wait_for(awaited, until),
+        }
     }
 
     pub(super) fn wait_for(&mut self, awaited: Awaited, until: Moment) {

@@ -155,18 +155,12 @@ impl Run {
     /// Stores the values, and goes on with the call's other keys.
     pub(crate) fn fill(self, values: Values, absences: Absences) -> PendingProgress {
         Box::pin(async move {
-            if self.is_bare() {
+            let Some(mut load) = self.lease.into_load() else {
                 return Progress::after_bare(self.bare, values);
-            }
-            Progress::after(self.store(values, absences).await).await
+            };
+            _ = load.fill(values, absences).await;
+            go_on(*load).await
         })
-    }
-
-    pub(crate) async fn store(self, values: Values, absences: Absences) -> Call {
-        let mut load = self.lease.into_load().expect("only a load stores");
-        // A call does not fail with the store, which replays what it is owed.
-        _ = load.fill(values, absences).await;
-        load.into_call()
     }
 
     /// `None` unless stale values stand in for the error.

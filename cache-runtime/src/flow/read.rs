@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::cache::Cache;
 use super::call::{Call, at};
-use super::flight::{Role, Turn};
+use super::flight::Role;
 use super::freshness::Freshness;
 use super::inputs::{Basis, Quality};
 use super::lookup::{Awaited, LastRead, Lookup, Next};
@@ -51,11 +51,8 @@ pub(super) fn join(call: &mut Call) {
             continue;
         }
         let now = cache.flight_time(&lookup.target);
-        match lookup.seat.turn(now) {
-            Turn::Go => lookup.next = Next::Read,
-            Turn::Wait(until) => lookup.wait_for(Awaited::Leader, until),
-            Turn::Take(outcome) => lookup.take(cache, outcome),
-        }
+        let turn = lookup.seat.turn(now);
+        lookup.follow(cache, turn, Awaited::Leader);
     }
 }
 
@@ -221,7 +218,7 @@ impl Reading<'_> {
             }
         }
 
-        let Lookup { target, seat, last_read, .. } = &*self.lookup;
+        let Lookup { target, last_read, .. } = &*self.lookup;
         let trusted = self.best.as_ref().filter(|(_, it)| it.is_trusted()).map(|(copy, _)| copy);
         let is_outdone = |stored: &Record| {
             trusted.is_some_and(|copy| copy.home == Home::Process && copy.born > stored.born)
@@ -229,7 +226,7 @@ impl Reading<'_> {
         if let Some(stored) = stored.filter(|stored| !is_outdone(stored)) {
             let freshness = cache.judge(target, &stored);
             if self.best.is_some() || cache.admits(target, &stored) {
-                cache.keep(target, (&stored, &freshness), || !seat.is_voided(stored.as_of));
+                cache.keep(self.lookup, (&stored, &freshness));
             }
             (self.best, self.source) = (Some((stored, freshness)), Hit::Redis);
         } else if trusted.is_some() {
@@ -323,12 +320,13 @@ impl Reading<'_> {
             lookup.basis = kept.basis;
             return lookup.fail(cache, Some(Outcome::Error(kept.error)));
         }
-        let has_filter = cache.function().function.spec.bloom.is_some();
         // A store that has just failed this call is not waited for again.
         let can_ask = was_asked || cache.store().is_none();
-        let is_first_read = role == Role::Caller && lookup.lease_wait.is_none();
-        lookup.next =
-            if has_filter && can_ask && is_first_read { Next::Filter } else { Next::Guard };
+        lookup.next = if cache.has_filter() && can_ask && lookup.is_first_read() {
+            Next::Filter
+        } else {
+            Next::Guard
+        };
     }
 }
 

@@ -9,7 +9,7 @@ use super::outcome::Outcome;
 pub enum Step {
     /// Return this: it was cached, or another caller's load ended with it.
     Fresh(Outcome),
-    /// Start the refresh, and return this value, which is stale or due to be reloaded.
+    /// Start the refresh, and return this value, which is stale, due to be reloaded or yet to be pinned.
     Stale(Outcome, Refresh),
     /// Load, and hand the result to the lease.
     Missing(Lease),

@@ -13,7 +13,7 @@ use crate::stats::Counter;
 static THREADS: Lazy<usize> =
     Lazy::new(|| 2 * std::thread::available_parallelism().map_or(1, NonZero::get) + 4);
 
-/// One function's tallies, by the small numbers that the map of copies gives to living threads.
+/// One instantiation's tallies, by the small numbers that the map of copies gives to living threads.
 pub(super) struct Tallies {
     own: Box<[Tally]>,
     /// For the threads beyond those.

@@ -7,8 +7,8 @@ use crate::config::{Config, FunctionConfig};
 use crate::local::Limits;
 use crate::local::weight::ENTRY_OVERHEAD;
 
-const LONGEST_DEFAULT_NULL_TTL: Duration = Duration::from_mins(5);
-const DEFAULT_REFRESH_EVERY: Duration = Duration::from_mins(5);
+const LONGEST_DEFAULT_NULL_TTL: Duration = Duration::from_secs(5 * 60);
+const DEFAULT_REFRESH_EVERY: Duration = Duration::from_secs(5 * 60);
 /// The copies of a function whose values cannot be weighed.
 const MOST_UNWEIGHED: usize = 10_000;
 const DEFAULT_JITTER: f64 = 0.1;

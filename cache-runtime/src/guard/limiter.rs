@@ -9,7 +9,7 @@ use super::{Reason, Rejected};
 use crate::Error;
 use crate::clock::Clock;
 
-const LONGEST_PERIOD: Duration = Duration::from_hours(366 * 24);
+const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A limit on calls for each key, shared by the fleet: 100 requests a minute for each client, say.
 ///

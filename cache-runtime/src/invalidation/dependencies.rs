@@ -124,7 +124,7 @@ impl Dependencies {
     }
 
     /// Waits until one is invalidated.
-    pub(crate) async fn outdated(&self) {
+    pub(crate) async fn until_outdated(&self) {
         if self.is_empty() {
             return std::future::pending().await;
         }

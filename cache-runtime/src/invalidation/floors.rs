@@ -197,7 +197,9 @@ impl Drop for Watch {
         let mut table = self.floors.table.lock();
         table.watches.remove(&self.began);
         let oldest = table.watches.first().copied().unwrap_or(Tick::LAST);
-        while table.watched.pop_front_if(|(tick, _)| *tick <= oldest).is_some() {}
+        while table.watched.front().is_some_and(|(tick, _)| *tick <= oldest) {
+            table.watched.pop_front();
+        }
         if table.watches.is_empty() {
             table.watched.shrink_to_fit();
         }

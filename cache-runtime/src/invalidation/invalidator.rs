@@ -182,7 +182,7 @@ impl Invalidator {
         let Some((store, process)) = &self.reach.store else {
             return self.reach.filters.follow(changes).await.into_iter().collect();
         };
-        let _in_flight = self.sending.begin(changes);
+        let _being_sent = self.sending.begin(changes);
         let sent = store.invalidate(changes, *process).await;
         // Again, for what was read from the store before the changes reached it.
         changes.iter().for_each(&self.reach.process);

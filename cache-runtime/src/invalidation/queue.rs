@@ -77,8 +77,8 @@ impl Timeline {
 
     /// Takes out those up to `time`.
     pub(super) fn take_until(&mut self, time: Moment) -> impl Iterator<Item = Change> + use<> {
-        let taken: Vec<_> =
-            self.slices.extract_if(..=time, |_, _| true).map(|(_, it)| it).collect();
+        let next = || Some(self.slices.first_entry().filter(|it| *it.key() <= time)?.remove());
+        let taken: Vec<_> = std::iter::from_fn(next).collect();
         self.len -= taken.iter().map(HashSet::len).sum::<usize>();
         taken.into_iter().flatten()
     }

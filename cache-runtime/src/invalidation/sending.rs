@@ -19,15 +19,15 @@ struct Sends {
 }
 
 /// Lasts until the changes have been applied again, or are to be repeated.
-pub(crate) struct InFlight<'a>(&'a Sending, u64);
+pub(crate) struct BeingSent<'a>(&'a Sending, u64);
 
 impl Sending {
-    pub(crate) fn begin(&self, changes: &[Change]) -> InFlight<'_> {
+    pub(crate) fn begin(&self, changes: &[Change]) -> BeingSent<'_> {
         let subjects = changes.iter().map(Change::subject).collect();
         let Sends { subjects: by_serial, serial } = &mut *self.0.lock();
         *serial += 1;
         by_serial.insert(*serial, subjects);
-        InFlight(self, *serial)
+        BeingSent(self, *serial)
     }
 
     pub(crate) fn names_any<'a>(&self, subjects: impl Iterator<Item = &'a Subject>) -> bool {
@@ -39,7 +39,7 @@ impl Sending {
     }
 }
 
-impl Drop for InFlight<'_> {
+impl Drop for BeingSent<'_> {
     fn drop(&mut self) {
         self.0.0.lock().subjects.remove(&self.1);
     }

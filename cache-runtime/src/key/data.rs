@@ -103,6 +103,10 @@ fn spell(form: &Form, value: Value<'_>) -> Option<Spellings> {
         Form::Option(inner) => join([marked(Mark::Some), spell(inner, value)]),
         Form::Single => number().and_then(|it| written(|to| to.float((it as f32).into()))),
         Form::Double => number().and_then(|it| written(|to| to.float(it))),
+        Form::Float => any_of([spell(&Form::Single, value), spell(&Form::Double, value)]),
+        Form::Sequence(member) => {
+            any_of([Form::List, Form::Set].map(|kind| spell(&kind(member.clone()), value)))
+        }
         Form::Uuid => {
             let uuid = uuid::Uuid::try_parse_ascii(&value.text()?).ok()?;
             written(|to| to.uuid(uuid.into_bytes()))
@@ -162,7 +166,7 @@ fn spell_struct(fields: &[(Vec<u8>, Form)], entries: &[[Value<'_>; 2]]) -> Optio
         match (form, given(name).map(|&[_, value]| value)) {
             // Serde may leave a `None` out.
             (Form::Option(_), value) if value.is_none_or(Value::is_null) => {
-                Some([join([label, marked(Mark::None)])?, vec![Vec::new()]].concat())
+                any_of([join([label, marked(Mark::None)]), written(|_| ())])
             }
             (_, value) => join([label, spell(form, value?)]),
         }
@@ -173,14 +177,38 @@ fn spell_struct(fields: &[(Vec<u8>, Form)], entries: &[[Value<'_>; 2]]) -> Optio
 /// For a type that nothing is known of. The order of an object's fields cannot be guessed.
 fn guess(value: Value<'_>) -> Option<Spellings> {
     if value.is_null() {
-        return Some([marked(Mark::None)?, marked(Mark::Unit)?].concat());
+        return any_of([marked(Mark::None), marked(Mark::Unit)]);
     }
-    let mut plain = match value.members() {
-        Some(members) => enclose(Mark::List, members.iter().map(|it| spell(&Form::Any, *it)))?,
-        None => value.entries().is_none().then(|| vec![value.0.to_vec()])?,
-    };
-    plain.extend(value.text().and_then(|it| labelled(Label::UnitVariant, &it)).unwrap_or_default());
-    Some([plain.clone(), join([marked(Mark::Some), Some(plain)])?].concat())
+    let plain = guess_plain(value);
+    any_of([plain.clone(), join([marked(Mark::Some), plain])])
+}
+
+/// As [`guess`], for what is no `Option`.
+fn guess_plain(value: Value<'_>) -> Option<Spellings> {
+    let as_it_is = Some(vec![value.0.to_vec()]);
+    match value.head()? {
+        Token::Mark(Mark::Map) => None,
+        Token::Mark(Mark::List) => spell(&Form::Sequence(Form::Any.into()), value),
+        Token::Float(_) => spell(&Form::Float, value),
+        Token::String(Label::Text, text) => any_of([as_it_is, labelled(Label::UnitVariant, &text)]),
+        _ => as_it_is,
+    }
+}
+
+/// Nothing tells a tag's types. Its first part says what kind it is, and so is no `Option`.
+pub(super) fn spell_tag(parts: &[Value<'_>]) -> Spellings {
+    let spellings = parts.split_first().and_then(|(first, rest)| {
+        join([guess_plain(*first)].into_iter().chain(rest.iter().map(|it| spell(&Form::Any, *it))))
+    });
+    spellings.unwrap_or_default()
+}
+
+/// The spellings of all, each once.
+fn any_of<const N: usize>(ways: [Option<Spellings>; N]) -> Option<Spellings> {
+    let mut all = ways.into_iter().collect::<Option<Vec<_>>>()?.concat();
+    all.sort_unstable();
+    all.dedup();
+    Some(all)
 }
 
 /// Each spelling of the first, followed by each of the next, and so on.

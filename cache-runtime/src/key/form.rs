@@ -69,12 +69,16 @@ pub(super) enum Form {
     /// An `f32`, or an `f64` that one can hold.
     Single,
     Double,
+    /// Only a sample has shown it, and not its width.
+    Float,
     Text,
     Uuid,
     Bytes,
     Option(Box<Self>),
     List(Box<Self>),
     Set(Box<Self>),
+    /// A list, a set or a tuple, which a sample cannot tell apart.
+    Sequence(Box<Self>),
     /// Also one list, which is `sorted` if it is in the order of a set.
     Tuple {
         members: Vec<Self>,
@@ -182,9 +186,14 @@ impl Form {
         let first = |members: Vec<Self>| members.into_iter().next().unwrap_or(Self::Any);
         match (self, sample) {
             (Self::Any, Self::Integer(..)) => Self::Integer(i128::MIN, i128::MAX),
-            (Self::Any, Self::Single) => Self::Double,
+            (Self::Any, Self::Single | Self::Double) => Self::Float,
             (Self::Any, Self::Option(it)) => Self::Option(Self::Any.refined(*it).into()),
-            (Self::Any, Self::Tuple { .. }) => Self::List(Self::Any.into()),
+            (Self::Any, Self::Tuple { members, .. }) => {
+                let mut forms: Vec<_> =
+                    members.into_iter().map(|it| Self::Any.refined(it)).collect();
+                forms.dedup();
+                Self::Sequence(forms.pop().filter(|_| forms.is_empty()).unwrap_or(Self::Any).into())
+            }
             (Self::Any, Self::Struct(fields)) => Self::Struct(
                 fields.into_iter().map(|(name, it)| (name, Self::Any.refined(it))).collect(),
             ),
@@ -208,12 +217,12 @@ impl Form {
         match (self, value) {
             (Self::Any | Self::Dynamic, _)
             | (_, Self::Any)
-            | (Self::Double, Self::Single)
+            | (Self::Double | Self::Float, Self::Single | Self::Double)
             | (Self::Map(_), Self::Map(_))
             | (Self::Text, Self::Uuid) => true,
             (Self::Integer(least, most), Self::Integer(it, _)) => (least..=most).contains(&it),
             (Self::Option(own), Self::Option(it)) => own.admits(it),
-            (Self::List(own), Self::Tuple { members, .. })
+            (Self::List(own) | Self::Sequence(own), Self::Tuple { members, .. })
             | (Self::Set(own), Self::Tuple { members, sorted: true }) => {
                 members.iter().all(|it| own.admits(it))
             }
@@ -259,12 +268,14 @@ impl fmt::Display for Form {
             Self::Integer(i128::MIN, i128::MAX) => "an integer",
             Self::Integer(least, most) => return write!(out, "an integer from {least} to {most}"),
             Self::Single => "an `f32`",
-            Self::Double => "a float",
+            Self::Double | Self::Float => "a float",
             Self::Text => "text",
             Self::Uuid => "a UUID, or its text in lower case with hyphens",
             Self::Bytes => "bytes",
             Self::Option(inner) => return write!(out, "an `Option` of {inner}"),
-            Self::List(member) => return write!(out, "a list, each member {member}"),
+            Self::List(member) | Self::Sequence(member) => {
+                return write!(out, "a list, each member {member}");
+            }
             Self::Set(member) => return write!(out, "a set, each member {member}"),
             Self::Tuple { members, .. } => {
                 let members: Vec<_> = members.iter().map(Self::to_string).collect();

@@ -64,12 +64,17 @@ impl Given {
         }
     }
 
-    /// The tags that it can mean. Nothing tells their types, so they are as they are given.
+    /// The tags that it can mean.
     pub(crate) fn tags(&self) -> Keys {
         let listed = self.listed_parts().filter(|parts| !parts.is_empty());
-        let listed = listed.map(|_| &self.words[1..self.words.len() - 1]);
-        let readings = [&self.words[..]].into_iter().chain(listed);
-        readings.map(|words| Key::of_parts(words, Exposure::Readable)).collect()
+        let mut readings = vec![self.words.clone()];
+        readings.extend(listed.as_ref().map(|_| self.words[1..self.words.len() - 1].to_vec()));
+        if self.is_json {
+            readings.extend(data::spell_tag(&listed.unwrap_or_else(|| Value::all(&self.words))));
+        }
+        readings.sort_unstable();
+        readings.dedup();
+        readings.iter().map(|words| Key::of_parts(words, Exposure::Readable)).collect()
     }
 
     fn listed_parts(&self) -> Option<Vec<Value<'_>>> {

@@ -1,4 +1,4 @@
-//! The in-process tier: for each function a map of copies that is read without a lock, and for the
+//! The in-process tier: for each instantiation a map of copies that is read without a lock, and for the
 //! runtime one [`Budget`].
 
 mod budget;
@@ -154,7 +154,11 @@ impl Copies {
         let guard = self.guard();
         let mut ledger = self.ledger.lock();
         if let Some(found) = self.find_living(key, &guard).filter(|it| outdated(it.copy)) {
-            self.mark_removed(found.copy, &mut ledger);
+            // It stays in the table and in the budget, so that this thread need not free it.
+            found.copy.mark_removed();
+            ledger.entries -= 1;
+            ledger.bytes -= found.copy.weight();
+            self.sweep_by(Moment::PAST);
         }
     }
 
@@ -283,16 +287,6 @@ impl Copies {
             ledger.bytes -= copy.weight();
         }
         self.budget.refund(self.charge_for(copy), guard);
-    }
-
-    /// It stays in the table and in the budget, so that it is not this thread that must free it.
-    fn mark_removed(&self, copy: &LocalCopy, ledger: &mut Ledger) {
-        if !copy.is_removed() {
-            copy.mark_removed();
-            ledger.entries -= 1;
-            ledger.bytes -= copy.weight();
-            self.sweep_by(Moment::PAST);
-        }
     }
 
     fn charge_for(&self, copy: &LocalCopy) -> usize {

@@ -96,7 +96,7 @@ impl<V: Clone + Send + Sync> Table for TypedTable<V> {
     fn offer(&self, value: &AnyValue, guard: &LocalGuard<'_>, insert: &mut dyn FnMut(Put<'_>)) {
         let mut clone = Some(typed::<V>(value).clone());
         insert(&mut |key, copy| {
-            _ = self.0.insert(key, Kept { value: Held(clone.take()), copy }, guard);
+            _ = self.0.insert(key, Kept { value: Discarding(clone.take()), copy }, guard);
         });
     }
 }
@@ -104,24 +104,24 @@ impl<V: Clone + Send + Sync> Table for TypedTable<V> {
 /// What a hit reads comes first, next to the key.
 #[repr(C)]
 struct Kept<V: Send + 'static> {
-    value: Held<V>,
+    value: Discarding<V>,
     copy: LocalCopy,
 }
 
 /// A value in a table. It is there until it is dropped.
-struct Held<V: Send + 'static>(Option<V>);
+struct Discarding<V: Send + 'static>(Option<V>);
 
 trait Share {
     fn share(&self) -> Value;
 }
 
-impl<V: Clone + Send + Sync> Share for Held<V> {
+impl<V: Clone + Send + Sync> Share for Discarding<V> {
     fn share(&self) -> Value {
         Arc::new(self.0.clone().expect("it has not been dropped"))
     }
 }
 
-impl<V: Send> Drop for Held<V> {
+impl<V: Send> Drop for Discarding<V> {
     /// The map frees removed copies on whichever thread uses it next.
     fn drop(&mut self) {
         if std::mem::needs_drop::<V>() {

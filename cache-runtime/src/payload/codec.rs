@@ -42,7 +42,7 @@ impl<T> Holds<T> for T {
     }
 }
 
-/// The two functions that depend on the type, and the checks on what they do.
+/// The functions that depend on the type, and the checks on what they do.
 #[derive(Clone, Copy)]
 pub struct Codec {
     encode: fn(&AnyValue, &mut Vec<u8>) -> Option<()>,

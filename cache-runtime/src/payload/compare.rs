@@ -90,8 +90,8 @@ fn same_text(original: &str, decoded: &str) -> Result<(), Unshareable> {
     if original == decoded {
         return Ok(());
     }
-    let common = original.bytes().zip(decoded.bytes()).take_while(|(a, b)| a == b).count();
-    let open = structs(&original[..original.floor_char_boundary(common)], |_| ());
+    let common = original.chars().zip(decoded.chars()).take_while(|(a, b)| a == b);
+    let open = structs(&original[..common.map(|(it, _)| it.len_utf8()).sum()], |_| ());
     let named = open.iter().rfind(|it| it.fields.last().is_some_and(|field| !field.is_empty()));
     Err(Unshareable::ChangedBySerde(named.map(|it| it.path(it.fields.last().copied()))))
 }

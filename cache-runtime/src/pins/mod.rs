@@ -170,7 +170,7 @@ impl<K: PinnedKey> Pin<K> {
                 match tokio::time::timeout(LONGEST_PAUSE, reload).await.unwrap_or(Due::Unknown) {
                     Due::At(moment, dependencies) => tokio::select! {
                         () = clock.sleep_until(moment) => Some(FIRST_PAUSE),
-                        () = dependencies.outdated() => Some(FIRST_PAUSE),
+                        () = dependencies.until_outdated() => Some(FIRST_PAUSE),
                     },
                     Due::Unknown => {
                         clock.sleep_until(clock.now() + pause).await;

@@ -33,7 +33,7 @@ pub(super) struct Deployment {
     /// The configured servers or sentinels.
     pub(super) seeds: Vec<Endpoint>,
     /// A shard, but for its location.
-    data_server: Endpoint,
+    pub(super) data_server: Endpoint,
     pub(super) dialer: Dialer,
     pub(super) status: Status,
     /// Asks for the masters to be discovered again.

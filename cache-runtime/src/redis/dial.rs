@@ -84,7 +84,7 @@ impl Dialer {
     }
 
     async fn open(&self, endpoint: &Endpoint, opening: Opening) -> Result<Connection, LinkError> {
-        let with_login = login::add(&endpoint.login, opening.clone()).await?;
+        let with_login = login::add(&endpoint.login, opening.clone(), self.limit / 2).await?;
         match self.open_at(&endpoint.location, with_login).await {
             Err(failure) if failure.remedy == Remedy::Login && endpoint.login.is_guess => {
                 let mut connection = self.open_at(&endpoint.location, opening).await?;

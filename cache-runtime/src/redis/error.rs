@@ -95,7 +95,6 @@ impl LinkError {
                 "authentication failed: wrong password or user name, or a disabled user"
             }
             (_, "NOAUTH") => "authentication failed: a password is required",
-            (ErrorKind::AuthenticationFailed, "") => "the credentials provider gave no credentials",
             (ErrorKind::AuthenticationFailed, _) => {
                 "authentication failed: the server takes no password"
             }

@@ -35,7 +35,7 @@ const WINDOW: (usize, usize) = (64 << 10, 4 << 20);
 /// A reply of unknown size is taken to fill one part in this many of the window.
 const UNKNOWN_SHARE: usize = 32;
 /// An unused connection is closed before a firewall can silently forget it.
-const IDLE: Duration = Duration::from_mins(1);
+const IDLE: Duration = Duration::from_secs(60);
 const LENT_FOR: Duration = Duration::from_secs(1);
 
 /// Which jobs a connection carries.

@@ -147,6 +147,7 @@ impl Drop for Link {
 
 async fn start(routes: Arc<Routes>, pings: Arc<Pings>) -> Result<(), LinkError> {
     let deployment = &routes.deployment;
+    login::prepare(&deployment.data_server.login).await;
     let connect = async {
         routes.install(discovery::discover(&routes).await?);
         let mut subscription =

@@ -9,7 +9,7 @@ use crate::envelope::{Envelope, Revision, Stamp, StampInputs};
 use crate::key::Key;
 
 /// The longest expiry of any key. What is meant to last has it renewed while it is in use.
-pub(crate) const LONGEST_EXPIRY: Duration = Duration::from_hours(30 * 24);
+pub(crate) const LONGEST_EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// One version and instantiation of a function.
 pub(crate) struct Variant {

@@ -25,7 +25,7 @@ static DROP: Script = Script::new("", include_str!("scripts/drop.lua"));
 /// Bytes that hold the arguments of a script, but for an envelope.
 const ROOM_FOR_ARGUMENTS: usize = 224;
 /// The life of a tag's token until a value that carries it is stored.
-const NEW_TAG_EXPIRY: Duration = Duration::from_mins(10);
+const NEW_TAG_EXPIRY: Duration = Duration::from_secs(10 * 60);
 
 /// Makes the requests of one process to one server.
 pub(crate) struct Requests {

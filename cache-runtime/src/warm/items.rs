@@ -9,7 +9,7 @@ use futures_util::{FutureExt, Stream, stream};
 use super::pairs::Warming;
 use super::report::{WarmCause, Warmed};
 use crate::expansion::{Entry, Source};
-use crate::flow::{Binding, Call, Lease, Outcome, run};
+use crate::flow::{Absences, Binding, Call, Lease, Outcome, run};
 use crate::function::ValueKind;
 
 /// An iterator or a stream of [`WarmItem`]s. `Form` tells which, and is inferred.
@@ -87,7 +87,7 @@ async fn load<S: Source>(entry: Entry<S>) -> Result<(), Warmed> {
     let lease = lease(key).await?;
     let (lease, value) = entry.load(lease).await.ok_or(Warmed::Failed(WarmCause::Load))?;
     let is_error = kind(&*value) == ValueKind::Error;
-    lease.fill(value).await;
+    lease.fill([value].into(), Absences::Sure).await;
     if is_error { Err(Warmed::Failed(WarmCause::Load)) } else { Ok(()) }
 }
 

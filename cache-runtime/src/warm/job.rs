@@ -21,7 +21,7 @@ use crate::function::registry;
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 /// Fewer calls say nothing about a hit rate. They count towards the next sample.
 const FEWEST_CALLS: u64 = 100;
-const DEFAULT_REST: Duration = Duration::from_mins(1);
+const DEFAULT_REST: Duration = Duration::from_secs(60);
 
 type Work = Box<dyn FnMut() -> BoxFuture<'static, ()> + Send>;
 

@@ -78,7 +78,7 @@ impl<'a> Warm<'a> {
         self
     }
 
-    /// Calls `observe` with the counts so far, after each entry or batch of pairs.
+    /// Calls `observe` with the counts so far, after each entry, or each batch of entries or pairs.
     pub fn on_progress(mut self, observe: impl FnMut(&WarmReport) + Send + 'a) -> Self {
         if let Some((_, options)) = &mut self.planned {
             options.on_progress = Some(Box::new(observe));

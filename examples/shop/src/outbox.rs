@@ -47,18 +47,21 @@ async fn listen(db: &PgPool) -> anyhow::Result<std::convert::Infallible> {
 /// Takes some notes that no other instance has, and says how many.
 async fn deliver(db: &PgPool) -> anyhow::Result<usize> {
     let take = "delete from cache_outbox where id in
-        (select id from cache_outbox order by id limit 1000 for update skip locked)
-        returning invalidation::text";
+        (select id from cache_outbox where due <= now() order by id limit 1000 for update skip locked)
+        returning invalidation::text, tries";
+    // During a deploy, another build may know the function. After an hour none does.
+    let put_off = "insert into cache_outbox (invalidation, tries, due)
+        select $1::jsonb, $2 + 1, now() + interval '10 seconds' where $2 < 360";
     let mut transaction = db.begin().await?;
-    let notes: Vec<String> = sqlx::query_scalar(take).fetch_all(&mut *transaction).await?;
-    for result in join_all(notes.iter().map(|note| invalidate(note))).await {
-        match result {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Redis(_))) => {
-                return Err(error);
-            }
-            Err(error) => tracing::error!(%error, "a note in the outbox is wrong, and is dropped"),
-            Ok(()) => {}
+    let notes: Vec<(String, i32)> = sqlx::query_as(take).fetch_all(&mut *transaction).await?;
+    let results = join_all(notes.iter().map(|(note, _)| invalidate(note))).await;
+    for ((note, tries), result) in notes.iter().zip(results) {
+        let Err(error) = result else { continue };
+        if matches!(error.downcast_ref(), Some(Error::Redis(_))) {
+            return Err(error);
         }
+        tracing::error!(%error, tries, "a note in the outbox does not fit this build");
+        sqlx::query(put_off).bind(note).bind(tries).execute(&mut *transaction).await?;
     }
     transaction.commit().await?;
     Ok(notes.len())

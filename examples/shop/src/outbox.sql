@@ -2,7 +2,9 @@
 -- own transaction. The notification only says that there are notes.
 create table cache_outbox (
     id bigint generated always as identity primary key,
-    invalidation jsonb not null
+    invalidation jsonb not null,
+    due timestamptz not null default now(),
+    tries integer not null default 0
 );
 
 create function outdate(invalidation jsonb) returns void language sql as $$

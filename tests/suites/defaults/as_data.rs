@@ -98,6 +98,18 @@ async fn json_takes_the_types_of_the_key() {
 }
 
 #[tokio::test]
+async fn what_a_sample_cannot_tell_is_tried_each_way() {
+    #[derive(Serialize)]
+    struct Area {
+        ids: BTreeSet<u32>,
+        radius: f32,
+    }
+    let area = Area { ids: (1..=9).collect(), radius: 0.1 };
+    let data = json!([{ "ids": [9, 8, 7, 6, 5, 4, 3, 2, 1], "radius": 0.1 }]);
+    assert_eq!(reloads!("data.sample" (a: &Area = &area), data), Ok(true));
+}
+
+#[tokio::test]
 async fn data_that_the_key_cannot_have_is_refused() {
     let position = |result| match result {
         Err(Error::KeyPart { position, .. }) => position,
@@ -121,13 +133,17 @@ async fn data_that_the_key_cannot_have_is_refused() {
 
 #[tokio::test]
 async fn a_sequence_is_a_tag_too() {
-    #[cached(skip(loads), tags(("product", id)))]
+    #[cached(skip(loads), tags(("product", id), (Order::Newest, Some(id))))]
     async fn tagged(loads: &AtomicU64, id: u32) -> u64 {
         loads.fetch_add(1, SeqCst)
     }
     let (runtime, loads) = (testing::runtime(), AtomicU64::new(0));
-    for (tag, expected) in [(json!([]), 0), (json!(["product", 8]), 0), (json!(["product", 7]), 1)]
-    {
+    for (tag, expected) in [
+        (json!([]), 0),
+        (json!(["product", 8]), 0),
+        (json!(["product", 7]), 1),
+        (json!(["Newest", 7]), 2),
+    ] {
         runtime.scope(tagged(&loads, 7)).await;
         runtime.invalidate_tag(tag).await.unwrap();
         assert_eq!(runtime.scope(tagged(&loads, 7)).await, expected);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use cache_runtime::{Config, RedisState, RedisTarget};
-use cache_tests::{Logs, Redis, Sentinels, eventually, patient_config};
+use cache_tests::{Logs, Proxy, Redis, Sentinels, Traffic, eventually, patient_config};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::{BasicAuth, ErrorKind, RedisResult, StreamingCredentialsProvider};
 use tempfile::TempDir;
@@ -160,12 +160,16 @@ async fn rotating_a_password_for_a_minute_fails_no_invalidation() {
 #[tokio::test]
 async fn an_invalidation_outlives_its_connection() {
     let redis = Redis::start();
-    let member = Member::join(redis.config()).await;
-    for _ in 0..20 {
-        // This thread has yet to see the connection close when it sends.
-        redis.run(&["CLIENT", "KILL", "TYPE", "normal"]);
-        member.invalidate_row("key").await.unwrap();
-    }
+    let proxy = Proxy::start(&redis);
+    let member = Member::join(proxy.config()).await;
+    member.row("key").await;
+    proxy.hold_replies(Traffic::Data);
+    let close = async {
+        eventually("it is on its way", async || proxy.is_holding()).await;
+        proxy.close(Traffic::Data);
+        proxy.heal();
+    };
+    assert_eq!(tokio::join!(member.invalidate_row("key"), close).0, Ok(()));
 }
 
 #[tokio::test]
@@ -186,6 +190,23 @@ async fn open_connections_log_in_again_with_each_token() {
     sharing_works(&a, &b).await;
     redis.run(&["CLIENT", "KILL", "USER", "second"]);
     sharing_works(&a, &b).await;
+}
+
+#[tokio::test]
+async fn a_provider_that_hangs_does_not_cost_the_connections_that_work() {
+    struct Stalling(Tokens, watch::Receiver<bool>);
+    impl StreamingCredentialsProvider for Stalling {
+        fn subscribe(&self) -> BoxStream<'static, RedisResult<BasicAuth>> {
+            if *self.1.borrow() { stream::pending().boxed() } else { self.0.subscribe() }
+        }
+    }
+    let (redis, (stall, stalled)) = (locked(), watch::channel(false));
+    let provider = Stalling(Tokens(watch::Sender::new(("default", SECRET.into()))), stalled);
+    let member =
+        Member::join(patient_config(RedisTarget::url(redis.url()).credentials(provider))).await;
+    stall.send_replace(true);
+    invalidate_on_a_new_connection(&member);
+    assert_eq!(member.runtime.health().redis, RedisState::Up);
 }
 
 #[tokio::test]

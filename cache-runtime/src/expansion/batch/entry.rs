@@ -116,14 +116,7 @@ impl<S: BatchSource> BatchEntry<S> {
     /// The content that a call would get without a load, with its age and revision. It never loads.
     #[must_use = "this does nothing unless it is awaited"]
     pub fn peek(&self) -> BoxFuture<'static, Option<Peeked<ContentOf<S::Output>>>> {
-        // It names no type that may borrow, so the future does not either.
-        fn peek_as<Y: Typing, T: 'static>(
-            key: Unbound<Y>,
-            convert: fn(Y::Output) -> T,
-        ) -> BoxFuture<'static, Option<Peeked<T>>> {
-            peek(key).map(move |found| Some(found?.map(convert))).boxed()
-        }
-        peek_as(self.key(), |one| Rows::<S::Batching>::content(value_of::<S::Output>(one)))
+        peek(self.key(), |one| Rows::<S::Batching>::content(value_of::<S::Output>(one)))
     }
 
     /// Loads the id now, whatever is cached, and returns what the function would for a list of it.
@@ -159,7 +152,7 @@ impl<S: BatchSource> BatchEntry<S> {
         let bare = Progress::of_lease(Lease::BARE, list.len());
         let body = run.lease.run(self.0.flow(BatchCall::of_all(batching, list, bare)));
         let storing = match body.await.map(|output| take_apart(batching, &ids, output)) {
-            Ok(Ok((values, unasked))) => run.store(values, Absences::beside(unasked.as_ref())),
+            Ok(Ok((values, unasked))) => run.lease.fill(values, Absences::beside(unasked.as_ref())),
             Ok(Err((_, failure))) => {
                 drop(run.fail(&failure));
                 return false;

@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn a_flood_of_keys_is_bounded_and_frees_no_full_bucket() {
         let buckets = Buckets::new(Clock::System);
-        let charge = Charge::one_of(2, Duration::from_hours(2));
+        let charge = Charge::one_of(2, Duration::from_secs(2 * 60 * 60));
         let greedy = BucketId(u128::MAX);
         assert!(buckets.charge(greedy, charge).is_zero());
         assert!(buckets.charge(greedy, charge).is_zero());

@@ -34,6 +34,10 @@ async fn each_kind_of_statement_shows_on_every_instance() {
     );
     all_show(&shops, "/products/2000", "/id", json!(2000)).await;
     all_show(&shops, "/categories/books", "/0/id", json!(2000)).await;
+    let kept =
+        "select count(*) from cache_outbox where invalidation->>'function' = 'typo' and tries > 0";
+    eventually("the note is left for another build", async || servers.postgres.number(kept) == 1)
+        .await;
     sql("update products set category = 'games' where id = 2000");
     all_show(&shops, "/categories/books", "/0/id", json!(999)).await;
     all_show(&shops, "/categories/games", "/0/id", json!(2000)).await;
