@@ -115,13 +115,19 @@ fn every_answer_keeps_the_guarantees() {
     let is_long = env::var("HISTORY").is_ok_and(|length| length == "long");
     // A child learns which test to run from the name of the thread that starts it.
     let named = || thread::Builder::new().name(thread::current().name().unwrap().into());
-    let runs = FORMS.map(|form| {
+    let start = |&form| {
         let run = async move || {
             if is_long { long_run(form).await } else { short_run(form).await }
         };
         named().spawn(move || one_thread().block_on(run())).unwrap()
-    });
-    let reports = runs.map(thread::JoinHandle::join).map(|report| report.expect("a whole run"));
+    };
+    // Unoptimized, one form takes most of a core, and an overloaded machine makes calls look hung.
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let mut reports = Vec::new();
+    for forms in FORMS.chunks(if is_long { FORMS.len() } else { cores }) {
+        let runs: Vec<_> = forms.iter().map(start).collect();
+        reports.extend(runs.into_iter().map(|run| run.join().expect("a whole run")));
+    }
     for (form, report) in FORMS.iter().zip(&reports) {
         println!("{form:?}, seed {}: {report}", seed());
     }
