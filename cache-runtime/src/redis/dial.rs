@@ -83,16 +83,23 @@ impl Dialer {
         Ok(connection)
     }
 
-    async fn open(&self, endpoint: &Endpoint, opening: Opening) -> Result<Connection, LinkError> {
-        let with_login = login::add(&endpoint.login, opening.clone(), self.limit / 2).await?;
-        match self.open_at(&endpoint.location, with_login).await {
-            Err(failure) if failure.remedy == Remedy::Login && endpoint.login.is_guess => {
-                let mut connection = self.open_at(&endpoint.location, opening).await?;
-                connection.ping().await.or(Err(failure))?;
-                Ok(connection)
+    /// Boxed, or each caller would compile its own copy.
+    fn open<'a>(
+        &'a self,
+        endpoint: &'a Endpoint,
+        opening: Opening,
+    ) -> BoxFuture<'a, Result<Connection, LinkError>> {
+        Box::pin(async move {
+            let with_login = login::add(&endpoint.login, opening.clone(), self.limit / 2).await?;
+            match self.open_at(&endpoint.location, with_login).await {
+                Err(failure) if failure.remedy == Remedy::Login && endpoint.login.is_guess => {
+                    let mut connection = self.open_at(&endpoint.location, opening).await?;
+                    connection.ping().await.or(Err(failure))?;
+                    Ok(connection)
+                }
+                opened => opened,
             }
-            opened => opened,
-        }
+        })
     }
 
     async fn open_at(
