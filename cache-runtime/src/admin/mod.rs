@@ -14,7 +14,7 @@ pub use self::server::{Access, Notice, Server, locate, recognize};
 pub use crate::catalog::records::{Build, Declared, Process, Record, SEEN_WITHIN, Usage};
 use crate::clock::Moment;
 pub use crate::config::parse_duration;
-pub use crate::config::target::Whereabouts;
+pub use crate::config::redis_target::Whereabouts;
 pub use crate::error::nearest;
 pub use crate::function::registry::find as find_function;
 pub use crate::function::{Strategy, Tier};

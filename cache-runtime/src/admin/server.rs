@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::catalog::switches::{self, Setter};
 use crate::clock::Clock;
 use crate::config::RedisTarget;
-use crate::config::target::{Form, Whereabouts};
+use crate::config::redis_target::{Form, Whereabouts};
 use crate::error::Error;
 use crate::hot::ranking::redis::RedisCounts;
 use crate::hot::ranking::{CountStore, Window};

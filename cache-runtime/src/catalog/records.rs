@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::target::Whereabouts;
+use crate::config::redis_target::Whereabouts;
 use crate::function::policy::{Class, Policy};
 use crate::function::registry::Named;
 use crate::function::{Strategy, Tier};

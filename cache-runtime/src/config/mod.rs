@@ -1,8 +1,8 @@
 //! The runtime's settings: what they are, how they are read, and which values are possible.
 
 mod read;
+pub(crate) mod redis_target;
 mod sections;
-pub(crate) mod target;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use self::read::{Setting, Size, Threshold, section};
+pub use self::redis_target::RedisTarget;
 pub use self::sections::{FunctionConfig, HotspotConfig, LocalConfig, OriginConfig, RefreshConfig};
-pub use self::target::RedisTarget;
 
 section! {
     /// The settings of a runtime. The default is a cache inside this process, without Redis.

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::error::classify;
 use super::request::{Reply, Request, Retry, Script, Verb};
 use crate::clock::ServerTime;
-use crate::config::target::{Form, Location};
+use crate::config::redis_target::{Form, Location};
 use crate::error::RedisFault;
 
 /// Redis serves nobody else during a script. These keep one to about a millisecond.

@@ -7,7 +7,7 @@ use super::deployment::Deployment;
 use super::error::LinkError;
 use super::pace::patiently;
 use super::routes::{Routes, SlotMap};
-use crate::config::target::Location;
+use crate::config::redis_target::Location;
 
 /// So that a frozen node does not hold up the answer.
 const ASKED_AT_ONCE: usize = 2;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::dial::Dialer;
 use super::status::{OnEvent, Status};
 use crate::config::RedisTarget;
-use crate::config::target::{Endpoint, Form, Location};
+use crate::config::redis_target::{Endpoint, Form, Location};
 use crate::error::Error;
 use crate::keeper;
 

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use super::error::{LinkError, Remedy};
 use super::login::{self, Opening};
 use super::meter::{ByteCount, Socket, metered};
-use crate::config::target::{Endpoint, Location, TlsSettings, Transport};
+use crate::config::redis_target::{Endpoint, Location, TlsSettings, Transport};
 
 /// Opens the connections of one deployment.
 pub(super) struct Dialer {

@@ -11,7 +11,7 @@ use super::dial::{Connection, Dialer};
 use super::error::LinkError;
 use super::pace::patiently;
 use crate::config::RedisTarget;
-use crate::config::target::{Endpoint, Form};
+use crate::config::redis_target::{Endpoint, Form};
 use crate::error::Error;
 
 /// A connection to one master.

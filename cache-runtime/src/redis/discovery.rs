@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::error::LinkError;
 use super::pace::jittered;
 use super::routes::{ALL_SLOTS, Routes, SlotMap};
-use crate::config::target::Form;
+use crate::config::redis_target::Form;
 
 const AT_MOST_EVERY: Duration = Duration::from_millis(100);
 const IN_OUTAGE_EVERY: Duration = Duration::from_millis(500);

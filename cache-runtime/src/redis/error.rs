@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerError};
 
-use crate::config::target::Location;
+use crate::config::redis_target::Location;
 use crate::error::RedisFault;
 
 pub(super) const PROVIDER_FAILED: &str = "the credentials provider failed";

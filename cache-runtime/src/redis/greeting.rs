@@ -9,7 +9,7 @@ use super::deployment::Deployment;
 use super::dial::Connection;
 use super::error::{LinkError, classify};
 use super::server_clock::Sample;
-use crate::config::target::Form;
+use crate::config::redis_target::Form;
 use crate::error::RedisFault;
 
 /// Runs each command that the cache uses, on `KEYS[1]` and the channels in `ARGV`.

@@ -14,7 +14,7 @@ use redis::{
 use tokio::time::timeout;
 
 use super::error::{LinkError, PROVIDER_FAILED};
-use crate::config::target::{Login, Secret};
+use crate::config::redis_target::{Login, Secret};
 
 const FIRST_TOKEN: Duration = Duration::from_secs(10);
 

@@ -15,7 +15,7 @@ use super::error::LinkError;
 use super::greeting;
 use super::pace::{TICKS, patiently};
 use super::server_clock::ServerClock;
-use crate::config::target::Endpoint;
+use crate::config::redis_target::Endpoint;
 
 pub(super) struct Master {
     pub(super) deployment: Arc<Deployment>,

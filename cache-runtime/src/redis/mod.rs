@@ -48,7 +48,7 @@ use self::subscription::{Pings, Subscription};
 #[cfg(feature = "admin")]
 pub(crate) use self::{deployment::OnMessage, direct::recognize};
 use crate::config::RedisTarget;
-use crate::config::target::Form;
+use crate::config::redis_target::Form;
 use crate::error::{Error, RedisFault};
 use crate::keeper;
 

@@ -7,7 +7,7 @@ use redis::{FromRedisValue, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::{Moment, ServerTime};
-use crate::config::target::Location;
+use crate::config::redis_target::Location;
 use crate::error::RedisFault;
 
 const FOR_EACH_KEY: &str = "-- For each key.\n";

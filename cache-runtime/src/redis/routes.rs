@@ -14,7 +14,7 @@ use super::pool::Pool;
 use super::queue::{Answered, Deadline};
 use super::request::{Replies, Request, Retry};
 use super::shard::Shard;
-use crate::config::target::{Form, Location};
+use crate::config::redis_target::{Form, Location};
 use crate::error::RedisFault;
 
 const SLOTS: u16 = 16384;
@@ -97,7 +97,7 @@ impl Routes {
 
     /// Whether they answer or not.
     #[cfg(feature = "admin")]
-    pub(super) fn masters(&self) -> Vec<crate::config::target::Endpoint> {
+    pub(super) fn masters(&self) -> Vec<crate::config::redis_target::Endpoint> {
         self.table.read().shards.iter().map(|shard| shard.endpoint.clone()).collect()
     }
 

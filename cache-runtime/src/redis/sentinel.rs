@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::deployment::Deployment;
 use super::error::LinkError;
 use super::pace::{Backoff, patiently};
-use crate::config::target::{Endpoint, Location};
+use crate::config::redis_target::{Endpoint, Location};
 
 /// How long the other sentinels are awaited once one has answered.
 const STRAGGLERS: Duration = Duration::from_millis(100);

@@ -16,7 +16,7 @@ use super::pace::{Backoff, patiently};
 use super::pool::Pool;
 use super::server_clock::{Sample, ServerClock};
 use super::status::{LinkEvent, Standing};
-use crate::config::target::{Endpoint, Location};
+use crate::config::redis_target::{Endpoint, Location};
 use crate::keeper;
 
 /// Short enough that a demotion is a gap within the time for which copies are trusted.

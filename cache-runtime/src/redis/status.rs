@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::error::LinkError;
 use crate::clock::Moment;
-use crate::config::target::Location;
+use crate::config::redis_target::Location;
 
 /// A link counts as congested for this long after a request has run out of time on it.
 const CONGESTED_FOR: Duration = Duration::from_secs(5);

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
     crypto,
 };
 
-use crate::config::target::{TlsFiles, TlsSettings};
+use crate::config::redis_target::{TlsFiles, TlsSettings};
 
 pub(super) struct Tls {
     connector: TlsConnector,
