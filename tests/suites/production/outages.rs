@@ -247,6 +247,31 @@ async fn copies_are_rechecked_without_a_load_after_the_subscription_was_closed()
 }
 
 #[tokio::test]
+async fn a_copy_is_still_checked_if_the_connection_closes_under_the_check() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(&redis);
+    let (a, b) = (Member::join(redis.config()).await, Member::join(proxy.config()).await);
+    b.row("key").await;
+    b.row("witness").await;
+    proxy.silence(Traffic::Subscriptions);
+    write([&a, &b], 1);
+    for key in ["key", "witness"] {
+        a.invalidate_row(key).await.unwrap();
+    }
+    a.row("witness").await;
+    proxy.close(Traffic::Subscriptions);
+    eventually("copies are in doubt", async || b.row("witness").await == 1).await;
+
+    proxy.hold_replies(Traffic::Data);
+    let close = async {
+        eventually("the check is on its way", async || proxy.is_holding()).await;
+        proxy.close(Traffic::Data);
+        proxy.heal();
+    };
+    assert_eq!(tokio::join!(b.row("key"), close).0, 1);
+}
+
+#[tokio::test]
 async fn a_copy_is_trusted_for_two_seconds_of_a_silent_subscription() {
     let redis = Redis::start();
     let proxy = Proxy::start(&redis);
