@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use redis::Value;
 use redis::aio::MultiplexedConnection;
 
 use super::Link;
 use super::dial::{Connection, Dialer};
 use super::error::LinkError;
+use super::greeting::{Mode, hello};
 use super::pace::patiently;
 use crate::config::RedisTarget;
 use crate::config::redis_target::{Endpoint, Form};
@@ -72,10 +72,10 @@ pub(crate) async fn recognize(
 async fn ask_form(dialer: &Dialer, endpoint: &Endpoint) -> Result<Form, LinkError> {
     let mut connection = dialer.dial(endpoint).await?;
     connection.ping().await?;
-    let hello: HashMap<String, Value> = connection.ask("HELLO", &redis::cmd("HELLO")).await?;
-    match hello.get("mode") {
-        Some(Value::BulkString(mode)) if mode == b"cluster" => Ok(Form::Cluster),
-        Some(Value::BulkString(mode)) if mode == b"sentinel" => {
+    match hello(&mut connection).await?.0 {
+        Mode::Standalone => Ok(Form::Server),
+        Mode::Cluster => Ok(Form::Cluster),
+        Mode::Sentinel => {
             let question = redis::cmd("SENTINEL").arg("MASTERS").take();
             let masters: Vec<HashMap<String, String>> =
                 connection.ask("SENTINEL MASTERS", &question).await?;
@@ -87,6 +87,5 @@ async fn ask_form(dialer: &Dialer, endpoint: &Endpoint) -> Result<Form, LinkErro
                 ))),
             }
         }
-        _ => Ok(Form::Server),
     }
 }

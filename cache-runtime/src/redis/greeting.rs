@@ -25,18 +25,37 @@ pub(super) async fn run_id(connection: &mut Connection) -> Result<Option<String>
     }
 }
 
-/// Whether the server is a master. It asks with `HELLO`, which no ACL withholds.
-pub(super) async fn is_master(connection: &mut Connection, form: &Form) -> Result<bool, LinkError> {
+/// What a server is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Standalone,
+    Cluster,
+    Sentinel,
+}
+
+/// Its mode, and whether it is a master. No ACL withholds `HELLO`.
+pub(super) async fn hello(connection: &mut Connection) -> Result<(Mode, bool), LinkError> {
     let hello: HashMap<String, Value> = connection.ask("HELLO", &redis::cmd("HELLO")).await?;
     let says = |field, text: &str| hello.get(field) == Some(&Value::BulkString(text.into()));
-    if says("mode", "sentinel") {
-        Err(LinkError::refused(
-            "it is a sentinel; write `{ sentinel = [URL, ...], master = NAME }`",
-        ))
-    } else if says("mode", "cluster") && *form == Form::Server {
-        Err(LinkError::refused("it is a cluster node; write `{ cluster = [URL, ...] }`"))
+    let mode = if says("mode", "sentinel") {
+        Mode::Sentinel
+    } else if says("mode", "cluster") {
+        Mode::Cluster
     } else {
-        Ok(!says("role", "replica"))
+        Mode::Standalone
+    };
+    Ok((mode, !says("role", "replica")))
+}
+
+pub(super) async fn is_master(connection: &mut Connection, form: &Form) -> Result<bool, LinkError> {
+    match (hello(connection).await?, form) {
+        ((Mode::Sentinel, _), _) => Err(LinkError::refused(
+            "it is a sentinel; write `{ sentinel = [URL, ...], master = NAME }`",
+        )),
+        ((Mode::Cluster, _), Form::Server) => {
+            Err(LinkError::refused("it is a cluster node; write `{ cluster = [URL, ...] }`"))
+        }
+        ((_, is_master), _) => Ok(is_master),
     }
 }
 
@@ -63,7 +82,9 @@ pub(super) async fn probe(connection: &mut Connection, of: &Deployment) -> Resul
     let channels = if of.status.is_opening() { &of.settings.channels[..] } else { &[] };
     let eval = redis::cmd("EVAL").arg(PROBE).arg(1).arg(key).arg(channels).take();
     let by_digest = redis::cmd("EVALSHA").arg("0".repeat(40)).arg(1).arg(key).take();
-    for (name, command) in [("EVAL", eval), ("EVALSHA", by_digest)] {
+    // Redis 6.2 lets a script write although `min-replicas-to-write` forbids it.
+    let write = redis::cmd("DEL").arg(key).take();
+    for (name, command) in [("EVAL", eval), ("EVALSHA", by_digest), ("DEL", write)] {
         let Value::ServerError(error) = connection.call(&command).await? else { continue };
         match (error.code(), classify(&error), &of.form) {
             // A full server still serves reads and invalidations; in a cluster, the key's own
