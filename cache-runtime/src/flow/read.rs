@@ -82,7 +82,6 @@ pub(super) async fn read(call: &mut Call) {
             field: (!will_do).then_some(Field::Main),
             last_revision,
             dependencies: Dependencies::default(),
-            has_lost_connection: false,
         });
     }
     match cache.store() {
@@ -125,7 +124,6 @@ struct Reading<'a> {
     last_revision: Option<Revision>,
     /// Those of the envelope that has just been read.
     dependencies: Dependencies,
-    has_lost_connection: bool,
 }
 
 async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]) {
@@ -144,10 +142,6 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
                 Ok(read) => {
                     reading.take_grant(cache, read);
                     reading.take_in(cache, read, asked);
-                }
-                // A closed connection is no outage, and a new one may be all it takes.
-                Err(RedisFault::Down) if reading.deserves_second_try() && store.is_up() => {
-                    (reading.field, reading.has_lost_connection) = (Some(Field::Main), true);
                 }
                 Err(fault) => reading.fall_back(cache, *fault),
             }
@@ -243,11 +237,6 @@ impl Reading<'_> {
         } else if self.best.take().is_some() {
             cache.instance.copies.remove_if(target.key(), |copy| copy.as_of < last_read.as_of);
         }
-    }
-
-    /// Whether giving up would serve a copy that nothing has vouched for.
-    fn deserves_second_try(&self) -> bool {
-        self.best.is_some() && self.lookup.claim.is_none() && !self.has_lost_connection
     }
 
     /// The store has failed, so the copy is the best that there is.

@@ -149,6 +149,25 @@ impl RedisStore {
         answers
     }
 
+    /// As [`Self::exchange`], with a second try for the items that lost their connection and `may_repeat`.
+    /// Hosted servers close connections, as when a login expires, and a new one may be all it takes.
+    async fn insist<T: Clone, R>(
+        &self,
+        items: &[T],
+        may_repeat: impl Fn(&T) -> bool,
+        ask: impl Fn(&T, &mut Vec<Request>),
+        answer: impl Fn(&T, &mut Replies) -> Result<R, RedisFault>,
+    ) -> Each<R> {
+        let mut answers = self.exchange(items, &ask, &answer).await;
+        let is_lost = |answer: &Result<R, _>| matches!(answer, Err(RedisFault::Down));
+        if answers.iter().any(is_lost) && self.is_up() {
+            let (places, lost) = pick(items, |at, item| is_lost(&answers[at]) && may_repeat(item));
+            let again = Box::pin(self.exchange(&lost, &ask, &answer)).await;
+            places.into_iter().zip(again).for_each(|(place, answer)| answers[place] = answer);
+        }
+        answers
+    }
+
     /// For each claim of this mode without a stamp, makes the tokens that are missing.
     async fn mint_missing(
         &self,
@@ -170,7 +189,9 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn read<'a>(&'a self, keys: &'a [Query<'a>]) -> PendingEach<'a, Read> {
-        Box::pin(self.exchange(keys, |query, to| self.requests.read(query, to), replies::read))
+        let ask = |query: &Query<'_>, to: &mut _| self.requests.read(query, to);
+        // A second claim would find the lease of the first.
+        Box::pin(self.insist(keys, |query| query.claim.is_none(), ask, replies::read))
     }
 
     fn claim<'a>(&'a self, claims: &'a [(&'a Address, Claim)]) -> PendingEach<'a, Claimed> {
@@ -219,16 +240,7 @@ impl Store for RedisStore {
         let ask =
             move |change: &_, to: &mut Vec<_>| to.push(self.requests.invalidate(change, sender));
         let answer = |_: &_, replies: &mut Replies| replies.take().value.map(drop);
-        Box::pin(async move {
-            let mut sent = self.exchange(changes, ask, answer).await;
-            // Hosted servers close connections, as when a login expires. A new one may be all it takes.
-            if sent.contains(&Err(RedisFault::Down)) && self.is_up() {
-                let (places, lost) = pick(changes, |place, _| sent[place] == Err(RedisFault::Down));
-                let again = Box::pin(self.exchange(&lost, ask, answer)).await;
-                places.into_iter().zip(again).for_each(|(place, result)| sent[place] = result);
-            }
-            sent
-        })
+        Box::pin(self.insist(changes, |_| true, ask, answer))
     }
 
     fn mint<'a>(
@@ -260,13 +272,11 @@ impl Store for RedisStore {
     }
 
     fn stamp<'a>(&'a self, _: Server, subjects: &'a [Subject]) -> Pending<'a, Option<Stamp>> {
-        let requests = subjects.iter().map(|it| tokens::read(self.names().of(it), it));
-        Box::pin(async move {
-            tokens::stamp(
-                &mut self.link.send(requests.collect(), Deadline::Timeout).await,
-                subjects.len(),
-            )
-        })
+        let ask = |all: &&[Subject], to: &mut Vec<_>| {
+            to.extend(all.iter().map(|it| tokens::read(self.names().of(it), it)));
+        };
+        let answer = |all: &&[Subject], replies: &mut _| tokens::stamp(replies, all.len());
+        Box::pin(async move { self.insist(&[subjects], |_| true, ask, answer).await.remove(0) })
     }
 
     fn catch_up(&self) -> Pending<'_, ()> {
