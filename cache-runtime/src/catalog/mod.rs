@@ -52,14 +52,21 @@ impl Calls {
     }
 }
 
+/// A record, with its lifetime.
+type Encoded = (Duration, Vec<u8>);
+
+fn encoded(record: &Record) -> Encoded {
+    (record.lifetime(), encode(record))
+}
+
 pub(crate) struct Catalog {
     /// The primary, and then the backup.
     servers: Vec<Arc<RedisStore>>,
     local: Arc<LocalTier>,
     process: ProcessId,
     /// The process and its build.
-    fixed: Vec<Record>,
-    /// The records that every server has had since the last roll call.
+    fixed: Vec<Encoded>,
+    /// The records of usage that have been sent since the last check-in.
     sent: HashSet<Vec<u8>>,
 }
 
@@ -84,16 +91,22 @@ impl Catalog {
             invalidate_again_after: config.invalidate_again_after,
             hotspot: hotspot.enabled.then_some((hotspot.interval, hotspot.threshold)),
         };
-        let fixed = build.map(Record::Build).into_iter().chain([Record::Process(own)]).collect();
-        Self { servers, local, process, fixed, sent: HashSet::new() }
+        let fixed = build.map(Record::Build).into_iter().chain([Record::Process(own)]);
+        Self {
+            servers,
+            local,
+            process,
+            fixed: fixed.map(|it| encoded(&it)).collect(),
+            sent: HashSet::new(),
+        }
     }
 
     /// Obeys the switches, and sends every record. False if that is worth another try.
     pub(crate) async fn check_in(&mut self) -> bool {
+        let mut records = self.fixed.clone();
         self.sent.clear();
-        let records = self.unsent();
+        records.extend(self.take_news());
         let (has_obeyed, has_sent) = tokio::join!(self.obey(), self.send(&records));
-        self.sent.extend(records.into_iter().map(|(_, bytes)| bytes));
         has_obeyed && has_sent
     }
 
@@ -109,7 +122,8 @@ impl Catalog {
                     () = sleep_until(next) => break,
                     () = local.check_ins.usage.notified() => {}
                 }
-                if !self.send_news().await {
+                let news = self.take_news();
+                if !news.is_empty() && !self.send(&news).await {
                     next = next.min(Instant::now() + RETRY_AFTER);
                 }
             }
@@ -118,25 +132,16 @@ impl Catalog {
         }
     }
 
-    async fn send_news(&mut self) -> bool {
-        let records = self.unsent();
-        let is_done = records.is_empty() || self.send(&records).await;
-        self.sent.extend(records.into_iter().map(|(_, bytes)| bytes));
-        is_done
-    }
-
-    /// Each with its lifetime.
-    fn unsent(&self) -> Vec<(Duration, Vec<u8>)> {
+    /// The records of usage that are yet to be sent.
+    fn take_news(&mut self) -> Vec<Encoded> {
         let functions = registry::all().iter().zip(&self.local.functions);
         let used = functions.filter_map(|(named, state)| Some(Usage::of(named, state.policy()?)));
-        let records = self.fixed.iter().cloned().chain(used.map(Record::Usage));
-        let encoded = records.map(|record| (record.lifetime(), encode(&record)));
-        encoded.filter(|(_, bytes)| !self.sent.contains(bytes)).collect()
+        let records = used.map(|usage| encoded(&Record::Usage(usage)));
+        records.filter(|(_, bytes)| self.sent.insert(bytes.clone())).collect()
     }
 
-    async fn send(&self, records: &[(Duration, Vec<u8>)]) -> bool {
-        let as_backup = Record::BackupOf(self.process.0);
-        let as_backup = [(as_backup.lifetime(), encode(&as_backup))];
+    async fn send(&self, records: &[Encoded]) -> bool {
+        let as_backup = [encoded(&Record::BackupOf(self.process.0))];
         let write = |bytes: &mut Vec<u8>, server: usize| {
             for (lifetime, record) in records.iter().chain(&as_backup[..server]) {
                 bytes.extend(millis(*lifetime).to_be_bytes());
