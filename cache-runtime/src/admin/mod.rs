@@ -15,6 +15,7 @@ pub use crate::catalog::records::{Build, Declared, Process, Record, SEEN_WITHIN,
 use crate::clock::Moment;
 pub use crate::config::parse_duration;
 pub use crate::config::redis_target::Whereabouts;
+pub use crate::config::redis_target::written::split_urls;
 pub use crate::error::nearest;
 pub use crate::function::registry::find as find_function;
 pub use crate::function::{Strategy, Tier};

@@ -55,6 +55,14 @@ fn a_malformed_table_is_named_without_its_password() {
     }
 }
 
+#[test]
+fn a_list_in_one_string_keeps_the_commas_of_its_passwords() {
+    let table = r#"{"redis": {"cluster": "redis://:a,hunter2@one:1 , redis://:a,hunter2@two:2"}}"#;
+    let shown = format!("{:?}", serde_json::from_str::<Config>(table).unwrap());
+    assert_says(&shown, r#"["one:1", "two:2"]"#);
+    assert!(!shown.contains(SECRET), "{shown}");
+}
+
 #[tokio::test]
 async fn a_server_that_refuses_us_fails_start_up_even_if_it_is_not_required() {
     let nobody = Port::reserve();

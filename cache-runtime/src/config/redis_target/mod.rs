@@ -2,7 +2,7 @@
 
 mod endpoint;
 mod login;
-mod written;
+pub(crate) mod written;
 
 use std::fmt;
 use std::path::PathBuf;

@@ -45,9 +45,22 @@ impl Urls {
     fn into_list(self) -> Vec<String> {
         match self {
             Self::List(urls) => urls,
-            Self::Text(text) => text.split(',').map(|url| url.trim().into()).collect(),
+            Self::Text(text) => split_urls(&text),
         }
     }
+}
+
+/// The URLs in a text with commas between them. A password may have a comma too.
+#[must_use]
+pub fn split_urls(text: &str) -> Vec<String> {
+    let mut urls: Vec<String> = Vec::new();
+    for piece in text.split(',') {
+        match urls.last_mut().filter(|_| !piece.contains("://")) {
+            Some(url) => url.extend([",", piece]),
+            None => urls.push(piece.into()),
+        }
+    }
+    urls.iter().map(|url| url.trim().into()).collect()
 }
 
 impl Written {
