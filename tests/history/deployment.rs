@@ -45,6 +45,7 @@ impl Deployment {
             Form::Sentinel => Self::Sentinel(Sentinels::start().await),
             Form::Cluster => Self::Cluster(Cluster::start_with_replicas().await),
         };
+        deployment.forbid_failover();
         deployment.settle().await;
         deployment
     }
@@ -137,9 +138,18 @@ impl Deployment {
         self.fail_over_after(QUICK_TO_FAIL_OVER);
     }
 
+    pub fn forbid_failover(&self) {
+        self.fail_over_after(SLOW_TO_FAIL_OVER);
+    }
+
+    /// Sentinels can give a failover up after the replica has become a master, until they name it.
+    pub fn has_promoted(&self, replica: usize) -> bool {
+        is_master(&self.servers()[replica])
+            && !matches!(self, Self::Sentinel(sentinels) if sentinels.master_index() != replica)
+    }
+
     /// Waits until every master has its replica, and all servers agree on that.
     pub async fn settle(&self) {
-        self.fail_over_after(SLOW_TO_FAIL_OVER);
         match self {
             Self::Proxied { .. } => {}
             Self::Sentinel(sentinels) => {
@@ -188,6 +198,6 @@ impl Deployment {
     }
 }
 
-pub fn is_master(server: &Redis) -> bool {
+fn is_master(server: &Redis) -> bool {
     server.info::<String>("role").is_some_and(|role| role == "master")
 }

@@ -6,7 +6,7 @@ use cache_tests::{Proxy, Redis, Traffic, eventually};
 use tokio::time::sleep;
 
 use crate::conductor::Conductor;
-use crate::deployment::{Deployment, Form, WORKERS, is_master};
+use crate::deployment::{Deployment, Form, WORKERS};
 use crate::record::{Process, Time};
 use crate::worker::{Duty, Order, Status};
 
@@ -207,11 +207,12 @@ impl Conductor {
                 sleep(SHORT).await;
                 deployment.server_mut(master).kill();
                 deployment.servers()[replica].thaw();
-                let successor = &deployment.servers()[replica];
-                eventually("the replica is promoted", async || is_master(successor)).await;
+                eventually("the replica is promoted", async || deployment.has_promoted(replica))
+                    .await;
                 deployment.restart_empty(master);
             }
         }
+        deployment.forbid_failover();
         if let Deployment::Sentinel(sentinels) = deployment {
             let (old, new) = (&sentinels.servers[master], &sentinels.servers[replica]);
             let listeners = || new.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "cache:*/*/*"]);
