@@ -1,6 +1,7 @@
 //! The way to a fleet: its Redis, its backup and its catalog.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -8,6 +9,7 @@ use cache_runtime::admin::{
     self, Access, Key, Notice, Prefix, Sender, Server, Written, locate, nearest,
 };
 use cache_runtime::{Config, Error, HotspotConfig, RedisTarget};
+use serde::Serialize;
 
 use crate::arguments::Connection;
 use crate::catalog::{self, Catalog, Function};
@@ -24,6 +26,19 @@ pub struct Fleet {
     /// Absent until [`Self::find_backup`], unless the options name it.
     pub backup: Option<Deployment>,
     pub catalog: Catalog,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Primary,
+    Backup,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 pub struct Deployment {
@@ -73,9 +88,9 @@ impl Fleet {
         self.primary.server.as_ref().or_else(|error| backup().ok_or_else(|| error.clone()))
     }
 
-    /// Each with its name for people.
-    pub fn deployments(&self) -> impl Iterator<Item = (&'static str, &Deployment)> {
-        [("primary", &self.primary)].into_iter().chain(self.backup.iter().map(|it| ("backup", it)))
+    pub fn deployments(&self) -> impl Iterator<Item = (Role, &Deployment)> {
+        let backup = self.backup.iter().map(|backup| (Role::Backup, backup));
+        [(Role::Primary, &self.primary)].into_iter().chain(backup)
     }
 
     /// Connects to the backup that the processes name. No login goes to an address that Redis gave.
@@ -227,14 +242,7 @@ impl Connection {
 
 /// Without a master's name, its form is yet to be recognized.
 fn target(urls: &str, master: Option<&str>) -> RedisTarget {
-    // A password may have a comma too.
-    let mut list: Vec<String> = Vec::new();
-    for piece in urls.trim().split(',') {
-        match list.last_mut().filter(|_| !piece.contains("://")) {
-            Some(url) => url.extend([",", piece]),
-            None => list.push(piece.trim().into()),
-        }
-    }
+    let list = admin::split_urls(urls);
     master
         .map_or_else(|| RedisTarget::cluster(&list), |master| RedisTarget::sentinel(&list, master))
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::exit_code;
 use super::processes::{TooOld, Who};
 use crate::arguments::Connection;
-use crate::fleet::{Deployment, Fleet};
+use crate::fleet::{Deployment, Fleet, Role};
 use crate::output::{Format, Report, Span, counted, table};
 
 const PINGS: usize = 20;
@@ -69,9 +69,9 @@ impl Findings {
         for (role, Deployment { target, server }) in fleet.deployments() {
             let server = match server {
                 Ok(server) => server,
-                Err(error) if role == "backup" => {
+                Err(error) if role == Role::Backup => {
                     self.add(
-                        role,
+                        "backup",
                         Status::Failure,
                         error.to_string(),
                         "start it, or give it and its login with --backup URL",

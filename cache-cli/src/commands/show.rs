@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::processes::Who;
 use super::{exit_code, printable};
 use crate::catalog::{Catalog, Function};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Role};
 use crate::output::{Format, Report, Span, note, table};
 use crate::spelling::Spelled;
 use crate::value::Decoded;
@@ -27,7 +27,7 @@ struct Shown<'a> {
 #[derive(Serialize)]
 struct Value {
     key: String,
-    server: &'static str,
+    server: Role,
     variant: String,
     state: Standing,
     #[serde(flatten)]

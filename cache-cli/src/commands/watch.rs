@@ -1,5 +1,6 @@
 //! `watch`. As JSON, it prints an object on each line.
 
+use std::fmt;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,12 +26,30 @@ const CATALOG_LASTS: Duration = Duration::from_millis(500);
 #[derive(Serialize)]
 struct Event {
     time: String,
-    kind: &'static str,
+    kind: Kind,
     function: Option<Arc<str>>,
     /// Or the tag.
     key: Option<String>,
     /// Absent for a replay.
     sender: Option<Who>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Invalidate,
+    Expire,
+    Replace,
+    Tag,
+    Clear,
+    Switch,
+    Gap,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 pub async fn run(options: Connection, name: Option<&str>, format: Format) -> Result<ExitCode> {
@@ -57,6 +76,7 @@ pub async fn run(options: Connection, name: Option<&str>, format: Format) -> Res
         }
         let is_unknown = event.sender.as_ref().is_some_and(|sender| !sender.is_known());
         if is_unknown && read_at.is_none_or(|at| at.elapsed() > CATALOG_LASTS) {
+            // No roll call, which would hold up the output for each process that is too old to answer.
             if let Ok(catalog) = Catalog::read_as_it_is(fleet.server()?).await {
                 (event, fleet.catalog) = (Event::of(time, &notice, &catalog), catalog);
             }
@@ -71,21 +91,22 @@ impl Event {
     fn of(time: SystemTime, notice: &Notice, catalog: &Catalog) -> Self {
         let time = humantime::format_rfc3339_millis(time).to_string();
         let Notice::Change { sender, change } = notice else {
-            let kind = if matches!(notice, Notice::Switch) { "switch" } else { "gap" };
+            let kind = if matches!(notice, Notice::Switch) { Kind::Switch } else { Kind::Gap };
             return Self { time, kind, function: None, key: None, sender: None };
         };
         let (kind, function, key) = match change {
-            Change::Key { function, key, effect: Effect::Drop } => {
-                ("invalidate", Some(function), Some(key))
+            Change::Key { function, key, effect } => {
+                let kind = match effect {
+                    Effect::Drop => Kind::Invalidate,
+                    Effect::Expire => Kind::Expire,
+                    Effect::KeepOnly(_) => Kind::Replace,
+                };
+                (kind, Some(function), Some(key))
             }
-            Change::Key { function, key, effect: Effect::Expire } => {
-                ("expire", Some(function), Some(key))
+            Change::Tag(tag) => (Kind::Tag, None, Some(tag)),
+            Change::Clear(function) | Change::Overflow(function) => {
+                (Kind::Clear, Some(function), None)
             }
-            Change::Key { function, key, effect: Effect::KeepOnly(_) } => {
-                ("replace", Some(function), Some(key))
-            }
-            Change::Tag(tag) => ("tag", None, Some(tag)),
-            Change::Clear(function) | Change::Overflow(function) => ("clear", Some(function), None),
         };
         let (key, sender) = (
             key.map(|it| printable(&it.text()).into()),
@@ -104,8 +125,8 @@ impl Report for Event {
             .join(" ");
         let rest = match (&self.sender, self.kind) {
             (Some(sender), _) => format!("{what}  by {sender}"),
-            (None, "switch") => "a function has been disabled or enabled".into(),
-            (None, "gap") => "some invalidations may be missing here".into(),
+            (None, Kind::Switch) => "a function has been disabled or enabled".into(),
+            (None, Kind::Gap) => "some invalidations may be missing here".into(),
             (None, _) => format!("{what}  sent again"),
         };
         vec![format!("{}  {:10}  {rest}", self.time, self.kind)]

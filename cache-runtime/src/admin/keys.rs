@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::catalog::records::Declared;
 use crate::error::Error;
 use crate::function::key_parts::misfit_error;
-use crate::key::{Exposure, Given, Key, Part, either};
+use crate::key::{Exposure, Given, Key, Part};
 
 /// A key or a tag, as data or as its text in Redis.
 pub struct Written {
@@ -41,9 +41,8 @@ pub fn keys_of(
         return Ok(written.unchecked().into_iter().collect());
     }
     let exposure = if function.secret { Exposure::Secret } else { Exposure::Readable };
-    let keys = |parts: &Vec<Part>| written.given.keys(parts, exposure);
-    let declared = || keys(&function.key.iter().map(|(_, ty)| Part::declared(ty)).collect());
-    let keys = learned.iter().map(keys).reduce(either).unwrap_or_else(declared);
+    let declared: Vec<_> = function.key.iter().map(|(_, ty)| Part::declared(ty)).collect();
+    let keys = written.given.keys(learned.iter(), &declared, exposure);
     keys.map(Vec::from_iter).map_err(|it| misfit_error(it, &function.name, function.key.len()))
 }
 

@@ -240,8 +240,8 @@ pub fn start<S: Source>(entry: Entry<S>) -> Local<S::Output, Pin<Box<S::Flow>>> 
     }
 }
 
-/// What an entry function is made of.
-pub struct Parts<Y, A, K, B> {
+/// An entry function's arguments, and the closures that generated code gives for them.
+pub struct Closures<Y, A, K, B> {
     typing: Y,
     arguments: A,
     look_up: K,
@@ -249,18 +249,18 @@ pub struct Parts<Y, A, K, B> {
     duplicate: Cloner<Self>,
 }
 
-impl<Y: Copy, A: Clone, K: Clone, B: Clone> Clone for Parts<Y, A, K, B> {
+impl<Y: Copy, A: Clone, K: Clone, B: Clone> Clone for Closures<Y, A, K, B> {
     fn clone(&self) -> Self {
         let (arguments, look_up) = (self.arguments.clone(), self.look_up.clone());
         Self { arguments, look_up, flow: self.flow.clone(), ..*self }
     }
 }
 
-impl<Y, A, K, B> Entry<Parts<Y, A, K, B>> {
+impl<Y, A, K, B> Entry<Closures<Y, A, K, B>> {
     /// Under `never_expire`, where `set` leaves its arguments with a pinned key.
     #[doc(hidden)]
     #[inline]
-    pub fn pinnable(mut self, ask: AskCloning<Parts<Y, A, K, B>>) -> Self {
+    pub fn pinnable(mut self, ask: AskCloning<Closures<Y, A, K, B>>) -> Self {
         self.0.0.duplicate = ask(Cloning::NEW);
         self
     }
@@ -268,17 +268,23 @@ impl<Y, A, K, B> Entry<Parts<Y, A, K, B>> {
 
 impl<Y: Typing, I> Site<Y, I> {
     #[inline]
-    pub fn entry<A, K, B, F>(self, arguments: A, look_up: K, flow: B) -> Entry<Parts<Y, A, K, B>>
+    pub fn entry<A, K, B, F>(self, arguments: A, look_up: K, flow: B) -> Entry<Closures<Y, A, K, B>>
     where
         K: Fn(&A, Purpose) -> Local<Y::Output, Unbound<Y>>,
         B: FnOnce(A, PendingStep) -> F,
         F: Future<Output = Y::Output>,
     {
-        Entry(PlainEntry(Parts { typing: self.typing, arguments, look_up, flow, duplicate: None }))
+        Entry(PlainEntry(Closures {
+            typing: self.typing,
+            arguments,
+            look_up,
+            flow,
+            duplicate: None,
+        }))
     }
 }
 
-impl<Y: Typing, A, K, B, F> Source for Parts<Y, A, K, B>
+impl<Y: Typing, A, K, B, F> Source for Closures<Y, A, K, B>
 where
     K: Fn(&A, Purpose) -> Local<Y::Output, Unbound<Y>>,
     B: FnOnce(A, PendingStep) -> F,

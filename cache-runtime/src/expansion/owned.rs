@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::bounds::{KeptReferent, KeptValue};
-use crate::flow::{Loaded, Loader, OwnedId};
+use crate::flow::{BodyResult, Loader, OwnedId};
 use crate::function::typed;
 use crate::key::{Exposure, Identity, KeyError};
 
@@ -63,7 +63,7 @@ impl<T: ?Sized> Deref for Copied<T> {
     }
 }
 
-type Body<A> = Box<dyn Fn(A, &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded> + Send + Sync>;
+type Body<A> = Box<dyn Fn(A, &[Arc<OwnedId>]) -> BoxFuture<'static, BodyResult> + Send + Sync>;
 type KeyOption<A, K> = fn(A, &K, Exposure) -> Result<Identity, KeyError>;
 
 /// A body with the tuple of its arguments. `K` is the id of a batch function.
@@ -99,7 +99,7 @@ impl<A: Clone + Send + 'static, K: 'static> Loader for OwnedBody<A, K> {
         self.key.map(|key| key(self.arguments(), id, self.exposure))
     }
 
-    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded> {
+    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, BodyResult> {
         (self.body)(self.arguments(), ids)
     }
 }

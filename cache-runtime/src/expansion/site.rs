@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::owned::OwnedBody;
 use super::typing::Typing;
-use crate::flow::{Absences, Binding, Lease, Loaded, Made, Outcome, OwnError, Step};
+use crate::flow::{Absences, Binding, BodyResult, Lease, Made, Outcome, OwnError, Step};
 use crate::function::{Function, Value};
 use crate::guard::Rejected;
 use crate::key::{Identity, Key, KeyError, Parts};
@@ -184,7 +184,7 @@ pub(super) fn value_or_end<Y: Typing>(
     })
 }
 
-fn erase<Y: Typing<Output: Send>>(typing: Y, output: Y::Output) -> Loaded {
+fn erase<Y: Typing<Output: Send>>(typing: Y, output: Y::Output) -> BodyResult {
     typing.split(output).map(Made::from).map_err(|(error, failure)| (Box::new(error) as _, failure))
 }
 

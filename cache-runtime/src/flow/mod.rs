@@ -50,7 +50,7 @@ pub(crate) use self::load::uncached;
 pub(crate) use self::local_tier::LocalTier;
 pub(crate) use self::outcome::Values;
 pub use self::outcome::{
-    Cause, Failure, Loaded, Loader, Made, Outcome, OwnError, OwnedId, SharedError,
+    BodyResult, Cause, Failure, Loader, Made, Outcome, OwnError, OwnedId, SharedError,
 };
 pub use self::progress::Run;
 pub(crate) use self::progress::{Answers, PendingProgress, Progress, Wanted};

@@ -73,7 +73,7 @@ impl From<Value> for Made {
 }
 
 /// The result of a body that ran in a task of its own.
-pub type Loaded = Result<Made, (OwnError, Failure)>;
+pub type BodyResult = Result<Made, (OwnError, Failure)>;
 
 /// One id of a batch function, where a run in another task may load it.
 pub struct OwnedId {
@@ -88,5 +88,5 @@ pub trait Loader: Send + Sync + 'static {
     fn key(&self, id: Option<&OwnedId>) -> Option<Result<Identity, KeyError>>;
 
     /// Runs the body once more. Only a batch function has `ids`.
-    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, Loaded>;
+    fn load(&self, ids: &[Arc<OwnedId>]) -> BoxFuture<'static, BodyResult>;
 }

@@ -125,7 +125,7 @@ pub(crate) fn in_transaction() -> bool {
 /// Invalidates now, or at the end of the enclosing transaction.
 pub(crate) async fn invalidate(engine: &Engine, changes: Vec<Change>) -> Result<(), Error> {
     if let Some(transaction) = Scope::current(|scope| &scope.transaction)
-        && transaction.hold(&engine.invalidator, &changes).await
+        && transaction.withhold(&engine.invalidator, &changes).await
     {
         return Ok(());
     }

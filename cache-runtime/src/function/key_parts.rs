@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 
 use super::Spec;
 use crate::error::Error;
-use crate::key::{Given, Key, Keys, Misfit, Part, either};
+use crate::key::{Given, Key, Keys, Misfit, Part};
 
 #[derive(Debug)]
 pub(crate) struct KeyParts {
@@ -32,13 +32,10 @@ impl KeyParts {
         self.learned.read().iter().map(|(_, parts)| parts.clone()).collect()
     }
 
-    /// What is declared counts until something has been learned.
     pub(super) fn keys(&self, spec: &Spec, given: &Given) -> Result<Keys, Misfit> {
-        let keys = |parts| given.keys(parts, spec.exposure);
         let declared = || spec.key_parts.iter().map(|(_, ty)| Part::declared(ty)).collect();
-        let learned = self.learned.read();
-        let by_learned = learned.iter().map(|(_, parts)| keys(parts)).reduce(either);
-        by_learned.unwrap_or_else(|| keys(self.declared.get_or_init(declared)))
+        let (learned, declared) = (self.learned.read(), self.declared.get_or_init(declared));
+        given.keys(learned.iter().map(|(_, parts)| parts), declared, spec.exposure)
     }
 }
 

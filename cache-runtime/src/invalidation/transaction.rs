@@ -22,8 +22,12 @@ impl Transaction {
         Self(Mutex::new(Some(Vec::new())))
     }
 
-    /// False if the transaction has ended.
-    pub(crate) async fn hold(&self, invalidator: &Arc<Invalidator>, changes: &[Change]) -> bool {
+    /// Keeps the changes for the end of the transaction. False if that has come.
+    pub(crate) async fn withhold(
+        &self,
+        invalidator: &Arc<Invalidator>,
+        changes: &[Change],
+    ) -> bool {
         {
             let mut all = self.0.lock();
             let Some(all) = &mut *all else { return false };

@@ -47,7 +47,7 @@ impl Given {
     }
 
     /// The keys that it can mean for a function with these parts.
-    pub(crate) fn keys(&self, own: &[Part], exposure: Exposure) -> Result<Keys, Misfit> {
+    fn keys_in_form(&self, own: &[Part], exposure: Exposure) -> Result<Keys, Misfit> {
         let key = |words: &[u64]| Key::of_parts(words, exposure);
         let as_data = |values: &[Value<'_>]| -> Result<Keys, Misfit> {
             Ok(data::spell_parts(own, values)?.iter().map(|words| key(words)).collect())
@@ -62,6 +62,17 @@ impl Given {
             Some(parts) => either(as_data(&parts), whole),
             None => whole,
         }
+    }
+
+    /// The keys that it can mean in any form that has been learned, or else in the declared one.
+    pub(crate) fn keys<'a>(
+        &self,
+        learned: impl Iterator<Item = &'a Vec<Part>>,
+        declared: &[Part],
+        exposure: Exposure,
+    ) -> Result<Keys, Misfit> {
+        let by_learned = learned.map(|form| self.keys_in_form(form, exposure)).reduce(either);
+        by_learned.unwrap_or_else(|| self.keys_in_form(declared, exposure))
     }
 
     /// The tags that it can mean.
@@ -92,7 +103,7 @@ impl Given {
 }
 
 /// The keys of two readings. If neither fits, the misfit that has come further.
-pub(crate) fn either(a: Result<Keys, Misfit>, b: Result<Keys, Misfit>) -> Result<Keys, Misfit> {
+fn either(a: Result<Keys, Misfit>, b: Result<Keys, Misfit>) -> Result<Keys, Misfit> {
     match (a, b) {
         (Ok(mut keys), Ok(mut more)) => {
             more.retain(|key| !keys.contains(key));

@@ -27,7 +27,7 @@ use smallvec::SmallVec;
 
 pub use buffer::KeyBuffer;
 pub use form::Part;
-pub(crate) use given::{Given, Keys, Misfit, either};
+pub(crate) use given::{Given, Keys, Misfit};
 pub use identity::{Hashed, Identity, Parts, Plain};
 
 /// A longer key is cut to a prefix and a digest.

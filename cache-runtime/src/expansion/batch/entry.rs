@@ -214,8 +214,8 @@ pub fn start_batch<S: BatchSource>(
     }
 }
 
-/// What a batch function's entry function is made of.
-pub struct Parts<B: Batching, A, K, F> {
+/// An id and the other arguments, and the closures that generated code gives for them.
+pub struct Closures<B: Batching, A, K, F> {
     batching: B,
     id: B::Id,
     arguments: A,
@@ -225,18 +225,18 @@ pub struct Parts<B: Batching, A, K, F> {
     duplicate: Cloner<Self>,
 }
 
-impl<B: Batching, A: Clone, K: Clone, F: Clone> Clone for Parts<B, A, K, F> {
+impl<B: Batching, A: Clone, K: Clone, F: Clone> Clone for Closures<B, A, K, F> {
     fn clone(&self) -> Self {
         let (id, arguments) = (self.id.clone(), self.arguments.clone());
         Self { id, arguments, look_up: self.look_up.clone(), flow: self.flow.clone(), ..*self }
     }
 }
 
-impl<B: Batching, A, K, F> BatchEntry<Parts<B, A, K, F>> {
+impl<B: Batching, A, K, F> BatchEntry<Closures<B, A, K, F>> {
     /// As for an [`Entry`](crate::Entry).
     #[doc(hidden)]
     #[inline]
-    pub fn pinnable(mut self, ask: AskCloning<Parts<B, A, K, F>>) -> Self {
+    pub fn pinnable(mut self, ask: AskCloning<Closures<B, A, K, F>>) -> Self {
         self.0.duplicate = ask(Cloning::NEW);
         self
     }
@@ -250,18 +250,18 @@ impl<B: Batching> BatchSite<B> {
         group: fn(&A) -> Option<Key>,
         look_up: K,
         flow: F,
-    ) -> BatchEntry<Parts<B, A, K, F>>
+    ) -> BatchEntry<Closures<B, A, K, F>>
     where
         K: Fn(&A, &B::Id, Purpose) -> Found<B>,
         F: FnOnce(A, BatchCall<B>) -> Flow,
         Flow: Future<Output = B::Output>,
     {
         let batching = self.batching;
-        BatchEntry(Parts { batching, id, arguments, group, look_up, flow, duplicate: None })
+        BatchEntry(Closures { batching, id, arguments, group, look_up, flow, duplicate: None })
     }
 }
 
-impl<B: Batching, A, K, F, Flow> BatchSource for Parts<B, A, K, F>
+impl<B: Batching, A, K, F, Flow> BatchSource for Closures<B, A, K, F>
 where
     K: Fn(&A, &B::Id, Purpose) -> Found<B>,
     F: FnOnce(A, BatchCall<B>) -> Flow,

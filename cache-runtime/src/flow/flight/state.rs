@@ -94,6 +94,12 @@ struct Runner {
     in_wave: bool,
 }
 
+impl Runner {
+    fn new(member: Member, now: Now) -> Self {
+        Self { member, stage: Stage::Reading, takeover: now.takeover, in_wave: false }
+    }
+}
+
 pub(crate) struct State<T> {
     runners: SmallVec<[Runner; 1]>,
     outcome: Option<(T, Tick)>,
@@ -129,12 +135,7 @@ impl<T: Clone> State<T> {
             return Turn::Wait(until);
         }
         self.places = self.places.saturating_sub(1);
-        self.runners.push(Runner {
-            member,
-            stage: Stage::Reading,
-            takeover: now.takeover,
-            in_wave,
-        });
+        self.runners.push(Runner { in_wave, ..Runner::new(member, now) });
         Turn::Go
     }
 
@@ -150,8 +151,7 @@ impl<T: Clone> State<T> {
 
     /// Makes a member that is not running run, whatever else does.
     pub(super) fn begin(&mut self, member: Member, now: Now) {
-        let (stage, takeover) = (Stage::Reading, now.takeover);
-        self.runners.push(Runner { member, stage, takeover, in_wave: false });
+        self.runners.push(Runner::new(member, now));
     }
 
     /// What a runner that needs a load does. On `Go` it is the one to claim.
