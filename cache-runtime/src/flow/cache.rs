@@ -281,9 +281,10 @@ impl Cache {
         if let Some(weigh) = &hooks.weigh {
             return weigh(value);
         }
-        let words = target.key().words().len();
+        let words = target.key().words();
         // An identity is also in the map of namesakes.
-        let key = weight::of_key(words) + target.longer.as_ref().map_or(0, |_| 64 + 8 * words);
+        let key =
+            weight::of_key(words) + target.longer.as_ref().map_or(0, |_| 64 + 8 * words.len());
         let floors = TAG_WEIGHT * target.at.tags.len() + record.dependencies.weight();
         ENTRY_OVERHEAD + key + floors + hooks.estimate.map_or(0, |estimate| estimate(value))
     }

@@ -13,7 +13,7 @@ type Seed = foldhash::quality::SeedableRandomState;
 static SEED: LazyLock<Seed> = LazyLock::new(Seed::random);
 
 /// Names one stay of a key in a table. Its fields are small, since each entry has it twice.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Ticket {
     hash: [u8; 4],
     serial: u16,
@@ -25,34 +25,65 @@ impl Ticket {
     }
 }
 
-/// A key in a table. One or two numbers need no second allocation.
+/// A key in a table. One or two numbers, or a UUID, need no second allocation.
 pub(crate) enum Stored {
-    Short { ticket: Ticket, length: u8, words: [u64; 2] },
-    Long { ticket: Ticket, words: Box<[u64]> },
+    Short {
+        ticket: Ticket,
+        length: u8,
+        words: [u64; 2],
+    },
+    /// Three words, of which the first is only a tag.
+    Tagged {
+        ticket: Ticket,
+        tag: u8,
+        words: [u64; 2],
+    },
+    Long {
+        ticket: Ticket,
+        words: Box<[u64]>,
+    },
 }
 
 impl Stored {
-    pub(super) const MOST_SHORT: usize = 2;
-
     pub(super) fn new(words: &[u64], ticket: Ticket) -> Self {
-        match *words {
+        Self::inline(words, ticket).unwrap_or_else(|| Self::Long { ticket, words: words.into() })
+    }
+
+    pub(super) fn is_inline(words: &[u64]) -> bool {
+        Self::inline(words, Ticket::default()).is_some()
+    }
+
+    fn inline(words: &[u64], ticket: Ticket) -> Option<Self> {
+        Some(match *words {
             [] => Self::Short { ticket, length: 0, words: [0; 2] },
             [only] => Self::Short { ticket, length: 1, words: [only, 0] },
             [first, second] => Self::Short { ticket, length: 2, words: [first, second] },
-            _ => Self::Long { ticket, words: words.into() },
-        }
+            [tag, first, second] => {
+                Self::Tagged { ticket, tag: tag.try_into().ok()?, words: [first, second] }
+            }
+            _ => return None,
+        })
     }
 
     pub(super) fn ticket(&self) -> Ticket {
-        let (Self::Short { ticket, .. } | Self::Long { ticket, .. }) = self;
+        let (Self::Short { ticket, .. } | Self::Tagged { ticket, .. } | Self::Long { ticket, .. }) =
+            self;
         *ticket
     }
 
     #[inline]
-    fn words(&self) -> &[u64] {
-        match self {
-            Self::Short { length, words, .. } => &words[..usize::from(*length).min(2)],
-            Self::Long { words, .. } => words,
+    fn is(&self, key: &[u64]) -> bool {
+        match (key, self) {
+            (&[only], Self::Short { length: 1, words, .. }) => only == words[0],
+            (&[first, second], Self::Short { length: 2, words, .. }) => [first, second] == *words,
+            (&[own, first, second], Self::Tagged { tag, words, .. }) => {
+                own == u64::from(*tag) && [first, second] == *words
+            }
+            // For a few words a loop beats the call to `memcmp` that slice equality makes.
+            (_, Self::Long { words, .. }) => {
+                key.len() == words.len() && key.iter().zip(words).all(|(a, b)| a == b)
+            }
+            _ => key.is_empty() && matches!(self, Self::Short { length: 0, .. }),
         }
     }
 }
@@ -109,7 +140,11 @@ impl Hash for Stored {
 
 impl PartialEq for Stored {
     fn eq(&self, other: &Self) -> bool {
-        self.words() == other.words()
+        match self {
+            Self::Short { length, words, .. } => other.is(&words[..usize::from(*length)]),
+            Self::Tagged { tag, words, .. } => other.is(&[u64::from(*tag), words[0], words[1]]),
+            Self::Long { words, .. } => other.is(words),
+        }
     }
 }
 
@@ -118,17 +153,7 @@ impl Eq for Stored {}
 impl Equivalent<Stored> for Sought<'_> {
     #[inline]
     fn equivalent(&self, stored: &Stored) -> bool {
-        match (self.words, stored) {
-            ([only], Stored::Short { length: 1, words, .. }) => *only == words[0],
-            ([first, second], Stored::Short { length: 2, words, .. }) => {
-                [*first, *second] == *words
-            }
-            // For a few words a loop beats the call to `memcmp` that slice equality makes.
-            (own, _) => {
-                own.len() == stored.words().len()
-                    && own.iter().zip(stored.words()).all(|(a, b)| a == b)
-            }
-        }
+        stored.is(self.words)
     }
 }
 
@@ -164,6 +189,26 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+
+    #[test]
+    fn a_stored_key_equals_only_its_own_words() {
+        let keys: [&[u64]; 10] = [
+            &[],
+            &[0],
+            &[7],
+            &[0, 0],
+            &[7, 0],
+            &[0, 0, 0],
+            &[7, 0, 0],
+            &[7 + 256, 0, 0],
+            &[7, 0, 1],
+            &[7, 0, 0, 0],
+        ];
+        let stored = |words| Stored::new(words, Ticket::default());
+        for (a, b) in keys.iter().flat_map(|a| keys.map(|b| (*a, b))) {
+            assert_eq!((stored(a).is(b), stored(a) == stored(b)), (a == b, a == b), "{a:?} {b:?}");
+        }
+    }
 
     #[test]
     fn consecutive_ids_spread_under_every_seed() {

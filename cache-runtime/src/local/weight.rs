@@ -24,9 +24,9 @@ pub(crate) fn estimate<T: Serialize>(value: &T) -> usize {
     inline + heap
 }
 
-/// What a key of this many words takes beyond [`ENTRY_OVERHEAD`].
-pub(crate) fn of_key(words: usize) -> usize {
-    if words > Stored::MOST_SHORT { block(8 * words + 8) } else { 0 }
+/// What a key takes beyond [`ENTRY_OVERHEAD`].
+pub(crate) fn of_key(words: &[u64]) -> usize {
+    if Stored::is_inline(words) { 0 } else { block(8 * words.len() + 8) }
 }
 
 #[derive(Clone, Copy, Default)]
