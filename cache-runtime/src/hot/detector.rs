@@ -13,10 +13,10 @@ use super::top_keys::TopKeys;
 use crate::clock::{Clock, Moment};
 use crate::key::Key;
 
-const SAMPLES_PER_SECOND: u128 = 200_000;
-const LONGEST_MEAN_GAP: u32 = 512;
+const SAMPLES_PER_SECOND: u128 = 50_000;
+const LONGEST_MEAN_GAP: u32 = 2_048;
 /// The gap is chosen again after this many samples or this long, whichever comes first.
-const SLICE: (u32, Duration) = (8_192, Duration::from_millis(50));
+const SLICE: (u32, Duration) = (2_048, Duration::from_millis(50));
 
 pub(super) struct Detector {
     threshold: u64,
