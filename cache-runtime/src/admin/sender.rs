@@ -12,7 +12,7 @@ pub struct Sender(Arc<Engine>);
 
 impl Sender {
     pub async fn connect(config: Config) -> Result<Self, Error> {
-        Box::pin(Wiring::connect(config, Filtered::Any)).await.map(Self)
+        Wiring::connect(config, Filtered::Any).await.map(Self)
     }
 
     /// What fails is sent again until [`Self::close`].

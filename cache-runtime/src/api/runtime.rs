@@ -69,7 +69,7 @@ impl Runtime {
     ///
     /// If a setting is unknown or impossible, two functions have one name, or Redis cannot be used.
     pub async fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self { engine: Box::pin(Wiring::connect(config, Filtered::Declared)).await? })
+        Ok(Self { engine: Wiring::connect(config, Filtered::Declared).await? })
     }
 
     fn engine(&self) -> &Arc<Engine> {

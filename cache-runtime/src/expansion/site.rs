@@ -102,24 +102,8 @@ impl<Y: Typing, I> Site<Y, I> {
         {
             return Local::Hit(output);
         }
-        Local::Miss(self.unbound(key, tags))
-    }
-
-    #[cold]
-    fn unbound<K: Parts, const TAGS: usize>(
-        self,
-        key: &K,
-        tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
-    ) -> Unbound<Y> {
-        Unbound {
-            function: self.function,
-            typing: self.typing,
-            instance: typeid::of::<I>(),
-            instance_name: type_name::<I>(),
-            key_type: type_name::<K>(),
-            key: Identity::new(key, self.function.spec.exposure),
-            tags: tags().into_iter().collect(),
-        }
+        let instance = (typeid::of::<I>(), type_name::<I>());
+        Local::Miss(Unbound::new(self.function, self.typing, instance, key, tags))
     }
 
     /// The output in an outcome, unless that is a refusal.
@@ -200,6 +184,20 @@ pub struct Unbound<Y> {
 }
 
 impl<Y: Typing> Unbound<Y> {
+    /// Functions with the same types share this code.
+    #[cold]
+    fn new<K: Parts, const TAGS: usize>(
+        function: &'static Function,
+        typing: Y,
+        (instance, instance_name): (TypeId, &'static str),
+        key: &K,
+        tags: impl FnOnce() -> [Result<Key, KeyError>; TAGS],
+    ) -> Self {
+        let (key_type, key) = (type_name::<K>(), Identity::new(key, function.spec.exposure));
+        let tags = tags().into_iter().collect();
+        Self { function, typing, instance, instance_name, key_type, key, tags }
+    }
+
     /// Binds to the current runtime.
     pub(crate) fn bind(self) -> Binding {
         let Self { function, typing, instance, instance_name, key_type, key, tags } = self;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use tokio::time::{Instant, Sleep, sleep};
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::cache::Cache;
 use super::call::{Call, at};
@@ -16,7 +16,7 @@ use super::inputs::{Basis, Inputs, Quality, Used};
 use super::lookup::{Lookup, Next};
 use super::nesting::{Enclosing, Interest, WaitNode};
 use super::outcome::{Cause, Failure, Loader, Outcome, OwnError, Unasked, Values};
-use super::scope::{self, Nested};
+use super::scope;
 use crate::error::Error;
 use crate::function::Strategy;
 use crate::guard::{Rejected, Verdict};
@@ -46,18 +46,28 @@ impl Surroundings {
 
     /// Runs `body`, unless it outlasts the function's `timeout`. Each function compiles this anew.
     pub(super) fn around<F: Future>(
-        self,
+        mut self,
         body: F,
     ) -> impl Future<Output = Result<F::Output, Rejected>> {
-        let Self { enclosing, span, mut timeout } = self;
-        let mut body = Box::pin(enclosing.scope(body).instrument(span));
+        let mut body = Box::pin(body);
         poll_fn(move |context| {
-            let _nested = Nested::enter();
-            match body.as_mut().poll(context) {
+            let mut polled = Poll::Pending;
+            self.run_inside(&mut || polled = body.as_mut().poll(context));
+            match polled {
                 Poll::Ready(output) => Poll::Ready(Ok(output)),
-                Poll::Pending => poll_timeout(&mut timeout, context).map(Err),
+                Poll::Pending => self.poll_timeout(context).map(Err),
             }
         })
+    }
+
+    fn run_inside(&mut self, poll: &mut dyn FnMut()) {
+        let _inside = (self.span.enter(), self.enclosing.enter());
+        poll();
+    }
+
+    fn poll_timeout(&mut self, context: &mut Context<'_>) -> Poll<Rejected> {
+        let ended = self.timeout.as_mut().map_or(Poll::Pending, |it| it.as_mut().poll(context));
+        ended.map(|()| Rejected::timed_out())
     }
 }
 
@@ -66,14 +76,6 @@ pub(crate) async fn uncached<F: Future>(body: F) -> F::Output {
     let mut surroundings = Surroundings::unchanged();
     surroundings.enclosing.interest = Interest::Uncached;
     surroundings.around(body).await.expect("it has no timeout")
-}
-
-fn poll_timeout(
-    timeout: &mut Option<Pin<Box<Sleep>>>,
-    context: &mut Context<'_>,
-) -> Poll<Rejected> {
-    let ended = timeout.as_mut().map_or(Poll::Pending, |sleep| sleep.as_mut().poll(context));
-    ended.map(|()| Rejected::timed_out())
 }
 
 impl Load {

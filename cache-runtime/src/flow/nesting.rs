@@ -3,6 +3,7 @@
 //! Loads and flights make a wait-for graph. A flight waits for its loads, and a load for the flights
 //! that its body is calling into.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -10,10 +11,11 @@ use smallvec::SmallVec;
 
 use super::inputs::Inputs;
 use super::instance::FunctionState;
+use super::scope::Nested;
 use crate::guard::Held;
 
-tokio::task_local! {
-    static ENCLOSING: Enclosing;
+thread_local! {
+    static ENCLOSING: RefCell<Enclosing> = RefCell::default();
 }
 
 /// The load whose body is running.
@@ -38,7 +40,7 @@ pub(super) enum Interest {
 
 impl Enclosing {
     pub(super) fn current() -> Self {
-        ENCLOSING.try_with(Self::clone).unwrap_or_default()
+        ENCLOSING.try_with(|it| it.borrow().clone()).unwrap_or_default()
     }
 
     /// For work that gives the enclosing load no answer.
@@ -53,7 +55,7 @@ impl Enclosing {
 
     /// Whether a call of this function must go through the flow, even if it has a copy.
     pub(super) fn is_interested_in(function: &FunctionState) -> bool {
-        let is_interested = |it: &Self| !matches!(it.interest, Interest::None);
+        let is_interested = |it: &RefCell<Self>| !matches!(it.borrow().interest, Interest::None);
         function.propagates && ENCLOSING.try_with(is_interested).unwrap_or(false)
     }
 
@@ -65,8 +67,14 @@ impl Enclosing {
         if let Interest::Inputs(inputs) = &self.interest { Some(inputs) } else { None }
     }
 
-    pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {
-        ENCLOSING.scope(self, body)
+    /// Makes it the thread's, until the guard is dropped.
+    pub(super) fn enter(&mut self) -> Inside<'_> {
+        self.swap_with_current();
+        Inside { outer: self, _nested: Nested::enter() }
+    }
+
+    fn swap_with_current(&mut self) {
+        _ = ENCLOSING.try_with(|current| std::mem::swap(&mut *current.borrow_mut(), self));
     }
 
     /// Notes that this load waits for `flight`, unless that already waits for this load.
@@ -93,6 +101,17 @@ impl Enclosing {
             next += 1;
         }
         Ok(Some(edge))
+    }
+}
+
+pub(super) struct Inside<'a> {
+    outer: &'a mut Enclosing,
+    _nested: Nested,
+}
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        self.outer.swap_with_current();
     }
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use futures_util::future::BoxFuture;
+
 use super::engine::{Engine, MOST_REFRESHES};
 use super::local_tier::{LocalTier, Sharing};
 use super::renewal::Renewals;
@@ -36,8 +38,17 @@ pub(crate) struct Wiring {
 }
 
 impl Wiring {
-    /// Connects to the Redis that `config` names, if any.
-    pub(crate) async fn connect(config: Config, filtered: Filtered) -> Result<Arc<Engine>, Error> {
+    /// Connects to the Redis that `config` names, if any. An `async fn` would be compiled again with
+    /// each program that awaits it.
+    #[inline(never)]
+    pub(crate) fn connect(
+        config: Config,
+        filtered: Filtered,
+    ) -> BoxFuture<'static, Result<Arc<Engine>, Error>> {
+        Box::pin(Self::open_and_start(config, filtered))
+    }
+
+    async fn open_and_start(config: Config, filtered: Filtered) -> Result<Arc<Engine>, Error> {
         check(&config)?;
         let targets: Vec<_> = config.redis.iter().chain(&config.backup).cloned().collect();
         let sharing = if targets.is_empty() { Sharing::Alone } else { Sharing::Fleet };
