@@ -1,11 +1,9 @@
 //! The calls that go to Redis: hits there, misses, `set` and `invalidate`.
 
 use std::cell::Cell;
-use std::convert::identity;
 use std::ops::Range;
 use std::time::Duration;
 
-use cache_runtime::Config;
 use cache_tests::{Cluster, Redis};
 use tokio::runtime::Runtime;
 
@@ -92,13 +90,11 @@ pub fn large_hits() {
         hit(5_000).of("10 KB of text", Page::of_text(10_000)),
         hit(4_000).of("10 KB of structs", Page::of_rows(10_000)),
         hit(4_000).of("10 KB of like structs", Page::of_like_rows(10_000)),
-        hit(300).of("500 KB of text", Page::of_text(500_000)),
-        hit(256).of("500 KB of structs", Page::of_rows(500_000)),
+        // With more tasks, some would wait for longer than `multi-tier-cache`'s fixed timeout.
+        Row::new(Path::Hit, 64, 300).of("500 KB of text", Page::of_text(500_000)),
+        Row::new(Path::Hit, 64, 256).of("500 KB of structs", Page::of_rows(500_000)),
     ];
-    // Decoding 256 of the largest takes longer than the default `redis_timeout`.
-    let configure = |config: Config| config.redis_timeout(Duration::from_secs(5));
-    let course = Course { configure, ..Course::to(&redis, redis.url()) };
-    course.run("Redis hits of larger values, in the same form.", &rows);
+    Course::to(&redis, redis.url()).run("Redis hits of larger values, in the same form.", &rows);
 }
 
 pub fn writes() {
@@ -152,13 +148,7 @@ pub fn cluster() {
     let tokio = stage::one_thread();
     let cluster = tokio.block_on(Cluster::start());
     let setup = Setup { urls: cluster.urls(), ..Setup::new(String::new(), LONG_TTL) };
-    let course = Course {
-        tokio,
-        servers: &cluster.nodes,
-        setup,
-        configure: identity,
-        next_id: Cell::new(0),
-    };
+    let course = Course { tokio, servers: &cluster.nodes, setup, next_id: Cell::new(0) };
     course.run("On a cluster of three masters, which the peers do not support.", &each_path(500));
 }
 
@@ -177,20 +167,13 @@ struct Course<'a> {
     tokio: Runtime,
     servers: &'a [Redis],
     setup: Setup,
-    configure: fn(Config) -> Config,
     next_id: Cell<u64>,
 }
 
 impl<'a> Course<'a> {
     fn to(redis: &'a Redis, url: String) -> Self {
         let (servers, setup) = (std::slice::from_ref(redis), Setup::new(url, LONG_TTL));
-        Self {
-            tokio: stage::one_thread(),
-            servers,
-            setup,
-            configure: identity,
-            next_id: Cell::new(0),
-        }
+        Self { tokio: stage::one_thread(), servers, setup, next_id: Cell::new(0) }
     }
 
     fn run(&self, caption: &str, rows: &[Row]) {
@@ -242,7 +225,7 @@ impl<'a> Course<'a> {
 
     /// Calls each id once, as a process would that has just connected and so holds no copies.
     fn trial(&self, kind: Kind, path: Path, tasks: u64, ids: Range<u64>) -> f64 {
-        let cache = self.tokio.block_on(stage::join((self.configure)(self.setup.config())));
+        let cache = self.tokio.block_on(stage::join(self.setup.config()));
         let _entered = cache.enter();
         let contender = self.tokio.block_on(Contender::connect(kind, &self.setup));
         // They open its connections, and a run of misses has the function expect more.
