@@ -20,7 +20,7 @@ use crate::error::RedisFault;
 use crate::function::policy::Class;
 use crate::invalidation::Dependencies;
 use crate::local::{Home, Record};
-use crate::store::{Field, Query, Read, Seen, Server, Store};
+use crate::store::{Each, Field, Query, Read, Seen, Server, Store};
 
 /// Serves the keys that have a good copy, which the hit has passed over for some work that is due.
 pub(super) fn look(call: &mut Call) {
@@ -130,21 +130,34 @@ async fn ask_store(store: &dyn Store, cache: &Cache, reading: &mut [Reading<'_>]
     let asked = cache.now();
     while reading.iter().any(|it| it.field.is_some()) {
         let keys = reading.iter().filter_map(Reading::query);
-        let mut reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
-        let envelopes = || reads.iter().flatten().filter_map(|read| read.envelope.as_ref());
-        if envelopes().any(|envelope| envelope.dependencies.is_some()) {
-            let asking = reading.iter_mut().filter(|it| it.field.is_some()).zip(&mut reads);
-            Box::pin(check_dependencies(asking.collect(), (cache, store))).await;
-        }
-        for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(&reads) {
-            reading.field = None;
-            match read {
-                Ok(read) => {
-                    reading.take_grant(cache, read);
-                    reading.take_in(cache, read, asked);
-                }
-                Err(fault) => reading.fall_back(cache, *fault),
+        // The reads move into the box, or every waiting call would have room for them.
+        let check = {
+            let mut reads = store.read(&keys.collect::<SmallVec<[_; 1]>>()).await;
+            let mut envelopes = reads.iter().flatten().filter_map(|read| read.envelope.as_ref());
+            if envelopes.all(|envelope| envelope.dependencies.is_none()) {
+                take_in_all(reading, &reads, cache, asked);
+                continue;
             }
+            let reading = &mut *reading;
+            Box::pin(async move {
+                let asking = reading.iter_mut().filter(|it| it.field.is_some()).zip(&mut reads);
+                check_dependencies(asking.collect(), (cache, store)).await;
+                take_in_all(reading, &reads, cache, asked);
+            })
+        };
+        check.await;
+    }
+}
+
+fn take_in_all(reading: &mut [Reading<'_>], reads: &Each<Read>, cache: &Cache, asked: Moment) {
+    for (reading, read) in reading.iter_mut().filter(|it| it.field.is_some()).zip(reads) {
+        reading.field = None;
+        match read {
+            Ok(read) => {
+                reading.take_grant(cache, read);
+                reading.take_in(cache, read, asked);
+            }
+            Err(fault) => reading.fall_back(cache, *fault),
         }
     }
 }

@@ -158,14 +158,21 @@ impl RedisStore {
         ask: impl Fn(&T, &mut Vec<Request>),
         answer: impl Fn(&T, &mut Replies) -> Result<R, RedisFault>,
     ) -> Each<R> {
-        let mut answers = self.exchange(items, &ask, &answer).await;
-        let is_lost = |answer: &Result<R, _>| matches!(answer, Err(RedisFault::Down));
-        if answers.iter().any(is_lost) && self.is_up() {
+        // The answers move into the box, or every waiting call would have room for them.
+        let second_try = {
+            let mut answers = self.exchange(items, &ask, &answer).await;
+            let is_lost = |answer: &Result<R, _>| matches!(answer, Err(RedisFault::Down));
+            if !(answers.iter().any(is_lost) && self.is_up()) {
+                return answers;
+            }
             let (places, lost) = pick(items, |at, item| is_lost(&answers[at]) && may_repeat(item));
-            let again = Box::pin(self.exchange(&lost, &ask, &answer)).await;
-            places.into_iter().zip(again).for_each(|(place, answer)| answers[place] = answer);
-        }
-        answers
+            Box::pin(async move {
+                let again = self.exchange(&lost, ask, answer).await;
+                places.into_iter().zip(again).for_each(|(place, answer)| answers[place] = answer);
+                answers
+            })
+        };
+        second_try.await
     }
 
     /// For each claim of this mode without a stamp, makes the tokens that are missing.

@@ -102,7 +102,8 @@ impl Runner {
 
 pub(crate) struct State<T> {
     runners: SmallVec<[Runner; 1]>,
-    outcome: Option<(T, Tick)>,
+    /// Boxed, since a flight of one has none.
+    outcome: Option<Box<(T, Tick)>>,
     is_outcome_stale: bool,
     /// Values as of an earlier tick predate an invalidation of this key.
     voided: Tick,
@@ -201,11 +202,14 @@ impl<T: Clone> State<T> {
         match ending {
             Ending::Shared(outcome, as_of) | Ending::Stale(outcome, as_of) => {
                 (self.wave, self.places) = (0, 0);
-                if self.outcome.as_ref().is_some_and(|(_, last)| *last >= as_of) {
+                if self.outcome.as_deref().is_some_and(|(_, last)| *last >= as_of) {
                     return (true, Some(outcome));
                 }
                 self.is_outcome_stale = is_stale;
-                return (true, self.outcome.replace((outcome, as_of)).map(|(older, _)| older));
+                return (
+                    true,
+                    self.outcome.replace(Box::new((outcome, as_of))).map(|older| older.0),
+                );
             }
             Ending::Failed if running && self.runners.is_empty() => {
                 self.wave = self.wave.saturating_mul(WAVE_GROWTH).max(1);
@@ -233,7 +237,7 @@ impl<T: Clone> State<T> {
     }
 
     pub(super) fn outcome_for(&self, member: Member) -> Option<T> {
-        let (outcome, as_of) = self.outcome.as_ref()?;
+        let (outcome, as_of) = self.outcome.as_deref()?;
         let is_of_use = !(self.is_outcome_stale && member.role == Role::Reload);
         (is_of_use && member.since <= *as_of).then(|| outcome.clone())
     }
