@@ -38,16 +38,10 @@ impl Part {
         members(tuple).into_iter().map(part).collect()
     }
 
-    /// Those that a user has put together, in a tuple of this type or as one part.
-    pub(super) fn given(tuple: Option<&'static str>, words: &[u64]) -> Vec<Self> {
-        let mut names = tuple.map(members).unwrap_or_default().into_iter();
-        Form::of_values(words).into_iter().map(|form| Self { name: names.next(), form }).collect()
-    }
-
-    pub(crate) fn admits(&self, given: &Self) -> bool {
-        // One type can have several forms, as an untagged enum has.
-        let is_same_type = |(own, given)| referent(own) == referent(given);
-        self.form.admits(&given.form) || self.name.zip(given.name).is_some_and(is_same_type)
+    /// Whether its type is that of a tuple's member. Anything but a tuple is its only member.
+    pub(super) fn is_type_of(&self, tuple: &str, index: usize) -> bool {
+        let names = self.name.zip(members(tuple).get(index).copied());
+        names.is_some_and(|(own, given)| referent(own) == referent(given))
     }
 }
 
@@ -125,7 +119,7 @@ impl Form {
         }
     }
 
-    fn of_values(words: &[u64]) -> Vec<Self> {
+    pub(super) fn of_values(words: &[u64]) -> Vec<Self> {
         let mut tokens = Tokens::new(words);
         std::iter::from_fn(|| Self::of_value(&mut tokens)).collect()
     }

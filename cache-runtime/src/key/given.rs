@@ -6,6 +6,7 @@ use serde::Serialize;
 use smallvec::{SmallVec, smallvec};
 
 use super::data::{self, Value};
+use super::form::Form;
 use super::type_name::referent;
 use super::{Exposure, Key, KeyBuffer, KeyError, Part, encoder};
 
@@ -20,7 +21,10 @@ pub(crate) enum Misfit {
 
 pub(crate) struct Given {
     words: Vec<u64>,
-    parts: Vec<Part>,
+    /// One for each part.
+    forms: Vec<Form>,
+    /// The name of the tuple of parts, or of the one part.
+    type_name: Option<&'static str>,
     /// Whether it has come through JSON, and so has lost its types.
     is_json: bool,
     /// Whether it may be a sequence of the parts, as a tuple is.
@@ -33,7 +37,8 @@ impl Given {
         encoder::write_parts(&mut buffer, parts)?;
         let (words, name) = (buffer.into_words(), type_name::<K>());
         Ok(Self {
-            parts: Part::given(Some(name), &words),
+            forms: Form::of_values(&words),
+            type_name: Some(name),
             words,
             is_json: name.contains("serde_json::value::Value"),
             may_list_parts: !referent(name).starts_with('('),
@@ -42,8 +47,8 @@ impl Given {
 
     #[cfg(feature = "admin")]
     pub(crate) fn of_key(Key(words): &Key) -> Self {
-        let (parts, words) = (Part::given(None, words), words.to_vec());
-        Self { words, parts, is_json: false, may_list_parts: false }
+        let (forms, words) = (Form::of_values(words), words.to_vec());
+        Self { words, forms, type_name: None, is_json: false, may_list_parts: false }
     }
 
     /// The keys that it can mean for a function with these parts.
@@ -89,15 +94,19 @@ impl Given {
     }
 
     fn listed_parts(&self) -> Option<Vec<Value<'_>>> {
-        let is_one = self.may_list_parts && self.parts.len() == 1;
+        let is_one = self.may_list_parts && self.forms.len() == 1;
         is_one.then(|| Value(&self.words).members())?
     }
 
     fn check(&self, own: &[Part]) -> Result<(), Misfit> {
-        if own.len() != self.parts.len() {
-            return Err(Misfit::Count { given: self.parts.len() });
+        if own.len() != self.forms.len() {
+            return Err(Misfit::Count { given: self.forms.len() });
         }
-        let index = own.iter().zip(&self.parts).position(|(own, given)| !own.admits(given));
+        // One type can have several forms, as an untagged enum has.
+        let is_same_type =
+            |index: usize| self.type_name.is_some_and(|it| own[index].is_type_of(it, index));
+        let index = (0..own.len())
+            .find(|&index| !own[index].form.admits(&self.forms[index]) && !is_same_type(index));
         index.map_or(Ok(()), |index| Err(Misfit::Part { index, expected: own[index].to_string() }))
     }
 }

@@ -14,7 +14,7 @@ fn key(parts: &(impl Serialize + ?Sized)) -> Key {
 fn count_parts(parts: &(impl Serialize + ?Sized)) -> Result<usize, KeyError> {
     let mut buffer = KeyBuffer::new();
     super::encoder::write_parts(&mut buffer, parts)?;
-    Ok(super::Part::given(None, &buffer.into_words()).len())
+    Ok(super::form::Form::of_values(&buffer.into_words()).len())
 }
 
 fn text(parts: &(impl Serialize + ?Sized)) -> String {
@@ -208,7 +208,7 @@ proptest! {
         prop_assert!(!declared.to_string().is_empty());
         // Nothing that it cannot read rules a part out.
         let is_known = ["u8", "(", "[", "Option", "Vec"].iter().any(|it| name.contains(it));
-        prop_assert!(is_known || declared.admits(&super::Part::given(None, key("text").words())[0]));
+        prop_assert!(is_known || declared.form.admits(&super::form::Form::Text));
     }
 
     #[test]
