@@ -24,6 +24,7 @@ async fn a_malformed_target_is_named_without_its_password() {
         (format!("{url}/-1").into(), "negative"),
         (format!("redis://{SECRET}@{at}").into(), "without a password"),
         (RedisTarget::cluster([""; 0]), "empty"),
+        (serde_json::from_str(r#"{"cluster": "redis://127.0.0.1,127.0.0.1"}"#).unwrap(), "comma"),
         (RedisTarget::cluster([&url]).database_number(1), "only database 0"),
         (RedisTarget::cluster([url.clone(), format!("rediss://{at}")]), "mix"),
         (RedisTarget::sentinel([&url], ""), "`master` is empty"),

@@ -45,6 +45,11 @@ impl Endpoint {
         if url.fragment().is_some() || url.query_pairs().any(|(name, _)| unknown(&name)) {
             return Err(format!("the URL has an unknown option after `?` or `#`; {ESCAPE}"));
         }
+        if url.host_str().is_some_and(|host| host.contains(',')) {
+            return Err(
+                "the host has a comma; in a list, write each URL whole, with its scheme".into()
+            );
+        }
         // The `redis` crate parses rediss:// only when its own TLS stack is compiled in.
         let secure =
             matches!(url.scheme(), "rediss" | "valkeys") && url.set_scheme("redis").is_ok();
