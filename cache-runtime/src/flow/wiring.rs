@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
-
 use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
 
 use super::engine::{Engine, MOST_REFRESHES};
 use super::local_tier::{LocalTier, Sharing};
